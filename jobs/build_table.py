@@ -3,4 +3,4 @@
 from gramtable_pipeline.cli.main import run_job
 
 if __name__ == "__main__":
-    raise SystemExit(run_job("calibrate"))
+    raise SystemExit(run_job())

@@ -55,7 +55,7 @@ def model(model_folder):
 def build(spark, model_folder, encoder_folder):
     """Builds with the tiny models, in small shards, and with no vectors or calibration unless the settings ask."""
 
-    def run(inputs, out, *settings, last_stage="calibrate"):
+    def run(inputs, out, *settings, last_stage=None):
         inputs = [str(path) for path in (inputs if isinstance(inputs, list) else [inputs])]
         defaults = [
             f"model={model_folder}",

@@ -10,7 +10,8 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from gramtable.model.tokenizer import load_tokenizer
-from gramtable_pipeline.build import Build, sources_of
+from gramtable_pipeline.builds.corpus import sources_of
+from gramtable_pipeline.builds.phrases import PhraseBuild
 from gramtable_pipeline.cli.common import columns
 from gramtable_pipeline.config import Config, IngestConfig
 from gramtable_pipeline.progress import say
@@ -19,10 +20,10 @@ from gramtable_pipeline.work import Work
 MIN_COUNT = 2
 
 
-def lazy_build(corpus: str, scratch: Path) -> Build:
+def lazy_build(corpus: str, scratch: Path) -> PhraseBuild:
     config = Config(input=(corpus,), ingest=IngestConfig(held_out=0))
-    out = scratch / "unused"
-    return Build(config, sources_of(config), out, Work(scratch / "shared", out), load_tokenizer(config.model))
+    work = Work(scratch / "shared", scratch / "unused")
+    return PhraseBuild(config, sources_of(config), work, load_tokenizer(config.model))
 
 
 def summary(counted: DataFrame) -> tuple[int, ...]:

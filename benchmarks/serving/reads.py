@@ -43,7 +43,7 @@ def write_rows(folder: Path) -> list[Path]:
     with lmdb.open(str(folder / "rows.lmdb"), 1 << 36, subdir=False, sync=False) as environment:
         for shard in range(SHARDS):
             rows = random.bit_generator.random_raw((SHARD_ROWS, ROW_BYTES // 8)).view(np.uint8)
-            shards.append(write_blocks(generation, "rows", shard, pack_rows(rows)))
+            shards.append(write_blocks(generation, "rows", shard, [pack_rows(rows)]))
             (folder / f"shard_{shard:03}.bin").hardlink_to(generation / shards[-1].name)
             keys = (np.arange(SHARD_ROWS) + shard * SHARD_ROWS).astype(">u4").view("V4").tolist()
             with environment.begin(write=True) as transaction:

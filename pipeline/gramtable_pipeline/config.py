@@ -74,8 +74,17 @@ class CalibrateConfig:
 
 
 @dataclass(frozen=True)
+class StatesConfig:
+    chunk_tokens: int = setting(512, "tokens in a chunk, for kind = states", least=1, most=1 << 16)
+    dtype: Literal["float32", "float16"] = setting("float32", "how states are stored: float32 or float16")
+    layers: int | None = setting(None, "keep the states of only this many of the lowest layers", least=1)
+    key_tokens: int = setting(32, "tokens in each window of a chunk that gets a key of its own; 0 for none", least=0)
+    batch_size: int = setting(4, "chunks of one length that the model reads at once", least=1)
+
+
+@dataclass(frozen=True)
 class Config:
-    kind: Literal["phrases"] = setting("phrases", "the kind of table")
+    kind: Literal["phrases", "states"] = setting("phrases", "the kind of table: phrases or states")
     model: str = setting("HuggingFaceTB/SmolLM2-135M", "hub name or folder; gives the tokenizer, and is calibrated")
     input: tuple[str, ...] = setting((), "files, folders, globs or hf:// datasets; --input replaces them")
     out: str = setting("", "the table's folder; --out replaces it")
@@ -88,6 +97,11 @@ class Config:
     rank: RankConfig = RankConfig()
     embed: EmbedConfig = EmbedConfig()
     calibrate: CalibrateConfig = CalibrateConfig()
+    states: StatesConfig = StatesConfig()
+
+    @property
+    def table(self) -> Path:
+        return Path(self.out).expanduser().resolve()
 
 
 def settings_of(section: Any, prefix: str = "") -> Iterator[tuple[str, "dataclasses.Field[Any]", Any]]:

@@ -10,11 +10,13 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
+from gramtable.model.states.binding import format_for
+from gramtable.model.states.running import check_recurrent, read
 from gramtable.model.tokenizer import load_tokenizer
 from gramtable_pipeline import encoder, progress
 from gramtable_pipeline.config import Config
 from gramtable_pipeline.mining.ngrams import Counted, Plan, count_chunk, merge_runs
-from gramtable_pipeline.models import context_length, load_model
+from gramtable_pipeline.models import context_length, load_config, load_model
 from gramtable_pipeline.sources.sampling import sample_of
 from gramtable_pipeline.sources.source import Source
 from gramtable_pipeline.spark import local_cores
@@ -49,6 +51,9 @@ def estimate(config: Config, sources: list[Source]) -> dict[str, Any]:
         np.random.default_rng(0).shuffle(texts)
         vocabulary = stored_vocabulary(load_tokenizer(config.model), config.model, Path(scratch))
         stream, tokenizing = _timed(lambda: vocabulary.encode(texts).values)
+        if config.kind == "states":
+            step.result = f"{1 / scale:.1%} of the text"
+            return _states(config, np.diff(vocabulary.encode(texts).offsets) - 1, scale)
         plan = Plan(vocabulary.info.vocab_size, range(1, config.mine.max_order + 1), config.mine.min_count)
         counted, counting = _timed(lambda: _counted(stream, plan))
         mined = _grown(stream, plan, sum(len(found.counts) for found in counted), scale)
@@ -76,6 +81,24 @@ def estimate(config: Config, sources: list[Source]) -> dict[str, Any]:
             "embed": round(vectors * per_vector),
             "calibrate": round(calibration),
         },
+    }
+
+
+def _states(config: Config, lengths: Array, scale: float) -> dict[str, Any]:
+    check_recurrent(load_config(config.model), config.model)
+    model, size = load_model(config.model), config.states.chunk_tokens
+    state_format = format_for(model, config.states.dtype, config.states.layers)
+    _, seconds = _timed(lambda: read(model, torch.zeros((1, size), dtype=torch.long), state_format.layers))
+    chunks, tokens = round(scale * (-(-lengths // size)).sum()), round(scale * lengths.sum())
+    return {
+        "documents": round(len(lengths) * scale),
+        "tokens": tokens,
+        "entries": chunks,
+        "vectors": chunks + (tokens // config.states.key_tokens if config.states.key_tokens else 0),
+        "table_bytes": chunks * state_format.row_bytes,
+        "work_bytes": tokens * _WORK_BYTES_PER_TOKEN,  # its states are links to the table's
+        "cores": local_cores(),
+        "seconds": {"spark": _FIXED_SECONDS, "states": round(seconds * tokens / size)},
     }
 
 

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -55,6 +56,15 @@ def write_file(path: Path, *pieces: Any) -> File:
     with replacing(path) as draft, draft.open("wb") as file:
         file.writelines(pieces)
     return describe_file(path)
+
+
+def link_or_copy(source: Path, path: Path) -> None:
+    """For a file that is never changed."""
+    with replacing(path) as draft:
+        try:
+            draft.hardlink_to(source)
+        except OSError:
+            shutil.copyfile(source, draft)
 
 
 def describe_file(path: Path) -> File:

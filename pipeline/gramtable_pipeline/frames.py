@@ -1,7 +1,8 @@
 """Between Spark, Arrow and NumPy."""
 
+import json
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -12,6 +13,8 @@ from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from gramtable_schemas.arrays import Array, Ragged
+from gramtable_schemas.manifest import File
+from gramtable_schemas.stages import WRITTEN
 
 _ROW_BITS = 33  # monotonically_increasing_id is the partition, shifted by this, plus the row
 
@@ -59,6 +62,11 @@ def ragged(column: pa.Array | pa.ChunkedArray) -> Ragged:
     return whole.between(column.offset, column.offset + len(column))
 
 
+def cells(rows: Array) -> Ragged:
+    """Rows of bytes, for a binary column."""
+    return Ragged(rows.reshape(-1), np.arange(len(rows) + 1) * rows.shape[1])
+
+
 def slices(batch: pa.RecordBatch, column: str, size: int) -> Iterator[pa.RecordBatch]:
     """Consecutive rows that hold about `size` bytes of a column."""
     firsts = np.unique(ragged(batch[column]).offsets[:-1] // size, return_index=True)[1]
@@ -103,3 +111,25 @@ def number_rows(frame: DataFrame, name: str, partitions: int, *order: Column) ->
     firsts = accumulate((sizes.get(index, 0) for index in range(partitions)), initial=0)
     first = F.array(*(F.lit(value).cast("long") for value in firsts))[partition]
     return ordered.withColumn(name, first + F.col(name).bitwiseAND((1 << _ROW_BITS) - 1))
+
+
+def write_shards(
+    frame: DataFrame, shard_of: Column, tasks: int, write: Callable[[int, pa.Table], dict[str, File]]
+) -> DataFrame:
+    """Calls `write` with each shard's rows. It returns the files that it wrote, by the part they belong to."""
+
+    def write_group(rows: pa.Table) -> pa.RecordBatch:
+        shard = rows["shard"][0].as_py()
+        files = write(shard, rows)
+        entries = [json.dumps(asdict(file)) for file in files.values()]
+        return batch_of(WRITTEN, part=list(files), shard=[shard] * len(files), entry=entries)
+
+    return map_groups(frame.withColumn("shard", shard_of), tasks, ["shard"], write_group, WRITTEN)
+
+
+def written_parts(written: DataFrame) -> dict[str, list[dict[str, Any]]]:
+    """Runs the writing, and gives each part's entries for the manifest."""
+    parts: dict[str, list[dict[str, Any]]] = {}
+    for part, _, entry in sorted(written.collect()):
+        parts.setdefault(part, []).append(json.loads(entry))
+    return parts

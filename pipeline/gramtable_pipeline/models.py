@@ -13,15 +13,26 @@ from gramtable_schemas.errors import Error
 
 def load_model(name: str) -> Any:
     """In float32 on the CPU, and in the checkpoint's own precision on a GPU."""
+    return _load(name, "auto").to("cuda") if torch.cuda.is_available() else load_exact_model(name)
+
+
+def load_exact_model(name: str) -> Any:
+    """In float32, on the CPU."""
+    return _load(name, "float32")
+
+
+def load_config(name: str) -> Any:
+    return load_pretrained(AutoConfig.from_pretrained, name, "model")
+
+
+def _load(name: str, dtype: str) -> Any:
     logging.disable_progress_bar()
     name = str(Path(name).resolve()) if Path(name).is_dir() else name
-    config = load_pretrained(AutoConfig.from_pretrained, name, "model")
+    config = load_config(name)
     # transformers would load a masked model with a causal head, and let it see the tokens that it is to predict.
     if config.is_encoder_decoder or any(kind.endswith("ForMaskedLM") for kind in config.architectures or ()):
         raise Error(f"'{name}' is not a causal language model. Choose one that predicts the next token.")
-    on_gpu = torch.cuda.is_available()
-    model = load_pretrained(AutoModelForCausalLM.from_pretrained, name, "model", dtype="auto" if on_gpu else "float32")
-    return model.to("cuda" if on_gpu else "cpu").eval()
+    return load_pretrained(AutoModelForCausalLM.from_pretrained, name, "model", dtype=dtype).eval()
 
 
 def context_length(model: Any, most: int) -> int:

@@ -17,9 +17,9 @@ PENDING_NAME = ".pending.json"
 
 
 @contextmanager
-def claim(out: Path) -> Iterator[None]:
-    """Refuses a folder that holds anything but a table, or that another build is writing."""
-    _check_replaceable(out)
+def claim(out: Path, kind: str) -> Iterator[None]:
+    """Refuses a folder that holds anything but a table of this kind, or that another build is writing."""
+    _check_replaceable(out, kind)
     is_new = not out.exists()
     out.mkdir(parents=True, exist_ok=True)
     with locked(out / LOCK_NAME, f"Another build is writing {out}. Wait for it to end, or choose another --out."):
@@ -32,12 +32,13 @@ def claim(out: Path) -> Iterator[None]:
                     out.rmdir()
 
 
-def _check_replaceable(out: Path) -> None:
+def _check_replaceable(out: Path, kind: str) -> None:
     if not out.exists() or (out.is_dir() and not any(out.iterdir())):
         return
     if (out / MANIFEST_NAME).is_file():
         with suppress(CorruptTable):  # a newer format is an Error, and passes through
-            read_manifest(out)
+            if (held := read_manifest(out).kind) != kind:
+                raise Error(f"{out} is a table of {held}, so {kind} won't replace it. Choose another --out.")
             return
     if not (out / LOCK_NAME).exists():
         raise Error(f"{out} exists and is not a table, so it won't be overwritten. Choose a new or empty folder.")

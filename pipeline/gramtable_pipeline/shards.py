@@ -2,17 +2,19 @@
 
 import shutil
 import tempfile
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from pathlib import Path
 
 import lmdb
+import numpy as np
 
-from gramtable_pipeline.files import describe_file, replacing, write_file
+from gramtable_pipeline.files import describe_file, replacing
 from gramtable_schemas.arrays import Array
-from gramtable_schemas.blocks import Packed, encode_map
+from gramtable_schemas.blocks import Packed, encode_map, map_of, pack_rows, row_geometry
 from gramtable_schemas.checksums import checksum
 from gramtable_schemas.keys import ID_DTYPE
-from gramtable_schemas.manifest import BlockShard, IndexShard
+from gramtable_schemas.manifest import BlockShard, IndexShard, Store
 from gramtable_schemas.phrases import FRAME_PHRASES
 
 LMDB_MAJOR = 0  # fixed, because 0.9 and 1.0 can't read each other's files
@@ -33,12 +35,43 @@ def rows_per_shard(rows: int, row_bytes: int) -> int:
     return max(1, min(max(_LEAST_ROW_BYTES, rows * row_bytes // _AIMED_SHARDS), _MOST_ROW_BYTES) // row_bytes)
 
 
-def write_blocks(folder: Path, part: str, shard: int, packed: Packed) -> BlockShard:
-    block_map = encode_map(packed)
-    file = write_file(folder / f"{part}-{shard:05}.blocks", packed.blocks.data, block_map)
-    return BlockShard(
-        **asdict(file), records=packed.records, blocks=len(packed.blocks), map_checksum=checksum(block_map)
-    )
+def write_blocks(folder: Path, part: str, shard: int, pieces: Iterable[Packed]) -> BlockShard:
+    """It holds one piece at a time."""
+    path, maps, records = folder / f"{part}-{shard:05}.blocks", [], 0
+    with replacing(path) as draft, draft.open("wb") as file:
+        for packed in pieces:
+            file.write(packed.blocks.data)
+            maps.append(map_of(packed))
+            records += packed.records
+        file.write(block_map := encode_map(maps))
+    blocks = sum(len(piece.checksums) for piece in maps)
+    return BlockShard(**asdict(describe_file(path)), records=records, blocks=blocks, map_checksum=checksum(block_map))
+
+
+def in_extents(pieces: Iterable[Array], row_bytes: int) -> Iterator[Packed]:
+    """Rows that come in pieces of any sizes, packed as if they had come at once."""
+    per_extent, left = row_geometry(row_bytes)[0], np.empty((0, row_bytes), np.uint8)
+    for piece in pieces:
+        rows = np.concatenate([left, piece])
+        whole, left = np.split(rows, [len(rows) - len(rows) % per_extent])
+        yield pack_rows(whole)
+    yield pack_rows(left)
+
+
+def write_rows(folder: Path, part: str, pieces: Iterable[Array], rows: int, row_bytes: int) -> Store:
+    """All of a store's shards, one after another."""
+    size, source, left = rows_per_shard(rows, row_bytes), iter(pieces), np.empty((0, row_bytes), np.uint8)
+
+    def take(count: int) -> Iterator[Array]:
+        nonlocal left
+        while count:
+            taken, left = np.split(left if len(left) else next(source), [count])
+            count -= len(taken)
+            yield taken
+
+    sizes = (min(size, rows - first) for first in range(0, rows, size))
+    shards = (write_blocks(folder, part, n, in_extents(take(count), row_bytes)) for n, count in enumerate(sizes))
+    return Store(row_bytes, tuple(shards))
 
 
 def write_index(folder: Path, shard: int, keys: list[bytes], ids: Array) -> IndexShard:

@@ -19,7 +19,8 @@ from gramtable_schemas.errors import Error
 _DONE = "_stage.json"  # Spark passes over names that start with an underscore
 _SETTLED_SECONDS = 2  # a younger file could change again without its timestamps showing it
 _PRODUCT = re.compile(
-    r"(?:ingest|malformed|tokenize|tokenizer|select|entities|mine|rank|embed)-([0-9a-f]{16})(?:\.json)?"
+    r"(?:ingest|malformed|tokenize|tokenizer|select|entities|mine|rank|embed|chunk|states|grams|touches|hottest)"
+    r"-([0-9a-f]{16})(?:\.json)?"
 )
 
 

@@ -1,24 +1,56 @@
-"""A memory of a corpus for a frozen language model. The names in `__all__` are the whole public interface."""
+"""A memory of a corpus for a frozen language model.
+
+The names in `__all__` and `_CLASSES` are the whole public interface.
+"""
 
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from gramtable.extras import needs_extra
 from gramtable.methods import NGM, TFEngram
 from gramtable.table import Table
 from gramtable_schemas.errors import CorruptTable, Error
+from gramtable_schemas.hashing import Hashing
 from gramtable_schemas.phrases import Phrase
 
 if TYPE_CHECKING:
     from gramtable.model.attachment import Attachment
+    from gramtable.model.embedding import TieredEmbedding as TieredEmbedding
+    from gramtable.model.states.conversation import ConversationMemory as ConversationMemory
+    from gramtable.model.states.corpus import StateMemory as StateMemory
 
-__all__ = ["NGM", "CorruptTable", "Error", "Phrase", "TFEngram", "Table", "attach", "logits_processor", "open"]
+__all__ = [
+    "NGM",
+    "CorruptTable",
+    "Error",
+    "Hashing",
+    "Phrase",
+    "TFEngram",
+    "Table",
+    "attach",
+    "engram_hashings",
+    "from_pretrained",
+    "logits_processor",
+    "open",
+]
+
+# These need torch, so they are imported when first used, and `import *` leaves them out.
+_CLASSES = {"ConversationMemory": "states.conversation", "StateMemory": "states.corpus", "TieredEmbedding": "embedding"}
 
 _Method = str | NGM | TFEngram
+_Path = str | os.PathLike[str]
 
 
-def open(path: str | os.PathLike[str], *, dram: int | str = "256MiB", gpu: int | str = 0, poll: bool = False) -> Table:
+def __getattr__(name: str) -> Any:
+    if name not in _CLASSES:
+        raise AttributeError(f"module 'gramtable' has no attribute '{name}'")
+    with needs_extra("model", f"gramtable.{name}"):
+        return getattr(import_module(f"gramtable.model.{_CLASSES[name]}"), name)
+
+
+def open(path: _Path, *, dram: int | str = "256MiB", gpu: int | str = 0, poll: bool = False) -> Table:
     """Opens a table. `dram` and `gpu` are budgets: bytes, or text such as "1GiB".
 
     With `poll`, a kernel thread submits the reads. That takes a core while decoding, and pays for steps of a few ms.
@@ -63,3 +95,32 @@ def logits_processor(
     with needs_extra("model", "gramtable.logits_processor"):
         from gramtable.model.processor import ContinuationsProcessor
     return ContinuationsProcessor(table, model, back_off, pad_token_id)
+
+
+def from_pretrained(
+    model: _Path,
+    tables: _Path | Sequence[_Path],
+    *,
+    dram: int | str = "1GiB",
+    gpu: int | str = 0,
+    poll: bool = False,
+    **options: Any,
+) -> Any:
+    """Loads a Hugging Face model with a `TieredEmbedding` in place of each matrix that has been packed.
+
+    Those matrices are never loaded. Each table gets the budgets, and `options` go to transformers' `from_pretrained`.
+    """
+    with needs_extra("model", "gramtable.from_pretrained"):
+        from gramtable.model.hollow import load_around
+    paths = [tables] if isinstance(tables, str | os.PathLike) else tables
+    return load_around(os.fspath(model), paths, {"dram": dram, "gpu": gpu, "poll": poll}, options)
+
+
+def engram_hashings(
+    tokenizer: Any, head_rows: int, *, layers: Sequence[int] = (0,), seed: int = 0, pad_token_id: int = 0
+) -> list[Hashing]:
+    """Engram's addressing for each layer: 8 heads for 2-grams and 8 for 3-grams, of prime sizes from `head_rows` up."""
+    with needs_extra("model", "gramtable.engram_hashings"):
+        from gramtable.model.engram import hashings_for
+        from gramtable.model.tokenizer import plain_backend
+    return hashings_for(plain_backend(tokenizer, "the model"), head_rows, layers, seed, pad_token_id)

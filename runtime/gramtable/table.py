@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gramtable.index.phrases import longest_of
-from gramtable.reader import PhraseReader, Resources
-from gramtable.sizes import parse_size
+from gramtable.reader import PhraseReader
+from gramtable.storage.reading import Resources
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.errors import Error
 from gramtable_schemas.phrases import Phrase
@@ -23,9 +23,8 @@ class Table:
     """Phrases numbered by falling count. Made by `gramtable.open`."""
 
     def __init__(self, path: str | os.PathLike[str], *, dram: int | str, gpu: int | str, poll: bool = False) -> None:
-        resources = Resources(parse_size(dram, "dram"), parse_size(gpu, "gpu"), poll)
         self._path = Path(path).expanduser()
-        self._reader: PhraseReader | None = PhraseReader(self._path, resources)
+        self._reader: PhraseReader | None = PhraseReader(self._path, Resources.parse(dram, gpu, poll))
 
     def __len__(self) -> int:
         return reader_of(self).manifest.entries
@@ -64,10 +63,7 @@ class Table:
 
     def stats(self) -> dict[str, Any]:
         """What each tier has served, what was read and how, and the time that callers waited for it."""
-        reader = reader_of(self)
-        on_devices = sum(tier.rows.nbytes for tier in list(reader.device_tiers.values()))
-        resident = {"gpu": on_devices, "dram": reader.tiers.resident_bytes, "index": reader.index.resident_bytes}
-        return reader.tiers.stats() | {"resident_bytes": resident}
+        return reader_of(self).stats()
 
     def close(self) -> None:
         reader, self._reader = self._reader, None

@@ -26,9 +26,13 @@ class BlockMap(NamedTuple):
     starts: Array
 
 
-def encode_map(packed: Packed) -> bytes:
+def map_of(packed: Packed) -> BlockMap:
     checksums = np.fromiter(map(block_checksum, packed.blocks), "<u4", len(packed.blocks))
-    return checksums.tobytes() + packed.starts.astype("<u2").tobytes()
+    return BlockMap(checksums, packed.starts.astype("<u2"))
+
+
+def encode_map(pieces: list[BlockMap]) -> bytes:
+    return b"".join(array.tobytes() for arrays in zip(*pieces, strict=True) for array in arrays)
 
 
 def decode_map(data: bytes, blocks: int) -> BlockMap:

@@ -9,7 +9,8 @@ from typing import Any
 from gramtable_schemas import typed
 from gramtable_schemas.checksums import checksum
 from gramtable_schemas.errors import CorruptTable, Error, damaged
-from gramtable_schemas.rows import RowFormat
+from gramtable_schemas.rows import Matrix, RowFormat
+from gramtable_schemas.states import StateFormat
 
 MANIFEST_NAME = "manifest.json"
 FORMAT_NAME = "gramtable"
@@ -75,11 +76,15 @@ class Manifest:
     encoder: str | None = None
     settings: dict[str, Any] = field(default_factory=dict)
     counts: dict[str, Any] = field(default_factory=dict)
+    neighbors: tuple[File, ...] = ()
+    matrix: Matrix | None = None
+    states: StateFormat | None = None
 
     def parts(self) -> dict[str, tuple[File, ...]]:
         """Every file of the generation, by the part it belongs to."""
         parts: dict[str, tuple[File, ...]] = {"index": self.index.shards} if self.index else {}
         parts |= {name: store.shards for name, store in self.stores.items()}
+        parts |= {"neighbors": self.neighbors} if self.neighbors else {}
         return parts | {name: (file,) for name, file in self.files.items()}
 
 

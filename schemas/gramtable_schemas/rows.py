@@ -23,6 +23,14 @@ class RowFormat:
         return self.dim * _VALUE_BYTES[self.dtype] + 4 * self.scales
 
 
+@dataclass(frozen=True)
+class Matrix:
+    """Where in a checkpoint a table's rows come from."""
+
+    name: str
+    first_tensor: str
+
+
 def vector_format(dtype: Literal["float16", "int8"], dim: int) -> RowFormat:
     return RowFormat(dtype, dim, scales=int(dtype == "int8"))
 
@@ -40,8 +48,8 @@ def encode_vectors(vectors: Array, row_format: RowFormat) -> Array:
 
 
 def decode_vectors(rows: Array, row_format: RowFormat) -> Array:
-    if row_format.dtype == "float16":
-        return rows.view("<f2").astype(np.float32)
+    if row_format.dtype in ("float16", "float32"):
+        return rows.view(row_format.dtype).astype(np.float32)
     values, scales = rows[:, : row_format.dim].view(np.int8), rows[:, row_format.dim :].copy().view("<f4")
     vectors: Array = values * scales
     return vectors
@@ -53,11 +61,12 @@ class SlotMap:
     def __init__(self, listed: Array, rows: int) -> None:
         self._slots = np.argsort(listed, kind="stable").astype(np.uint32)
         self._ids = listed[self._slots]
-        self._listed, self._rows = listed, rows
+        self.listed, self._rows = len(listed), rows
+        self.nbytes = self._slots.nbytes + self._ids.nbytes
 
     def ids(self, slots: Array) -> Array:
-        """Exact for the listed IDs, and for all if none is listed."""
-        return self._listed.take(slots, mode="clip") if len(self._listed) else slots
+        """Exact if the listed IDs ascend and fill the rows, as a phrase table's do, or if none is listed."""
+        return self._ids.take(slots, mode="clip") if self.listed else slots
 
     def slots(self, ids: Array) -> Array:
         """-1 for an ID that has no row, and for the ID -1."""

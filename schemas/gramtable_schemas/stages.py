@@ -53,5 +53,15 @@ MINED = _schema(key=pa.binary(), count=pa.int64(), kind=pa.int8(), continuations
 RANKED = MINED.insert(0, pa.field("id", pa.int64()))
 EMBEDDED = _schema(slot=pa.int64(), id=pa.int64(), key=pa.binary(), row=pa.binary())
 
+# For a table of states. `chunk` is encoded as the table stores it, and `row` is a float32 key.
+CHUNKS = _schema(id=pa.int64(), length=pa.int64(), chunk=pa.binary())
+KEYS = _schema(id=pa.int64(), place=pa.int64(), row=pa.binary())
+
+# For a profile of rows. `gram` names an n-gram of token classes, and `mix` is its hash before the heads' primes.
+GRAMS = _schema(order=pa.int32(), gram=pa.int64(), mix=pa.int64(), count=pa.int64())
+# A row, the least of the `grams` n-grams that address it, and their occurrences.
+TOUCHES = _schema(row=pa.int64(), order=pa.int32(), gram=pa.int64(), grams=pa.int64(), count=pa.int64())
+HOT_ROWS = _schema(slot=pa.int64(), row=pa.int64(), count=pa.int64())
+
 # `entry` is the shard's entry in the manifest, as JSON.
 WRITTEN = _schema(part=pa.string(), shard=pa.int64(), entry=pa.string())

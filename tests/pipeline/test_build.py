@@ -163,7 +163,7 @@ def test_a_folder_that_is_not_a_table_is_left_alone(build, corpus, tmp_path, nam
 
 
 def test_a_second_build_on_one_folder_is_refused(build, corpus, tmp_path):
-    with publishing.claim(tmp_path / "table"), pytest.raises(gramtable.Error, match="Another build"):
+    with publishing.claim(tmp_path / "table", "phrases"), pytest.raises(gramtable.Error, match="Another build"):
         build(corpus, tmp_path / "table")
 
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import gramtable
-from gramtable_pipeline.build import STAGES
+from gramtable_pipeline.builds.phrases import PhraseBuild
 from gramtable_pipeline.java import java_home
 from tests.support import tiny
 from tests.support.files import write_jsonl
@@ -62,7 +62,7 @@ def test_a_copy_is_calibrated_for_another_model(cli, table_copy, tokenizer, text
 
 def test_each_stage_has_a_job():
     scripts = [path.read_text() for path in JOBS.glob("*.py")]
-    assert all(any(f'run_job("{stage}")' in script for script in scripts) for stage in STAGES)
+    assert all(any(f'run_job("{stage}")' in script for script in scripts) for stage in PhraseBuild.stages)
     assert not {path.stem for path in JOBS.glob("*.py")} & sys.stdlib_module_names
 
 
@@ -94,7 +94,7 @@ def test_spark_submit_runs_some_stages_and_the_command_does_the_rest(texts, toke
         [BIN / "gramtable", "build", *arguments, "--json"], cwd=tmp_path, capture_output=True, text=True
     )
     assert [line.split()[0] for line in rest.stderr.splitlines() if "..." not in line] == [
-        *(stage for stage in STAGES if stage != "embed"),
+        *(stage for stage in PhraseBuild.stages if stage != "embed"),
         "total",
     ]
     assert rest.stderr.count("reused") == 4

@@ -17,7 +17,7 @@ def write_jsonl(path, texts):
 def store_table(folder, record_bytes, shards):
     """A table of one store, named "part"."""
     generation = new_generation(folder)
-    store = Store(record_bytes, tuple(write_blocks(generation, "part", n, packed) for n, packed in enumerate(shards)))
+    store = Store(record_bytes, tuple(write_blocks(generation, "part", n, [packed]) for n, packed in enumerate(shards)))
     propose(folder, Manifest("rows", generation.name, "", 0, {"part": store}))
     return store
 

@@ -13,6 +13,17 @@ _SHAPE = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
 _EXTRAS = {
     "gpt2": {},
     "mamba2": {"num_heads": 4, "head_dim": 16, "n_groups": 1, "state_size": 8, "chunk_size": 16},
+    "mamba": {"state_size": 8},
+    "falcon_mamba": {"state_size": 8},
+    "qwen4_exp_text": {
+        "num_key_value_heads": 1, "head_dim": 16, "layer_types": ["linear_attention"] * 2 + ["full_attention"],
+        "linear_key_head_dim": 8, "linear_value_head_dim": 8, "linear_num_key_heads": 2,
+        "linear_num_value_heads": 2, "moe_intermediate_size": 16, "shared_expert_intermediate_size": 16,
+        "num_experts": 2, "num_experts_per_tok": 1, "hc_count": 2, "hc_lowrank": 8, "num_hidden_layers": 3,
+        "indexer_n_heads": 2, "indexer_kv_heads": 1, "indexer_head_dim": 16, "indexer_budget": 16,
+        "indexer_compress_ratio": 4, "ple_layer_ids": [2], "ple_embed_dim": 16 * 24,
+        "ngram_vocab_size_base": 20_000, "split_ngram_parts": 12,
+    },
 }
 
 

@@ -10,15 +10,15 @@ from gramtable.extras import needs_extra
 from gramtable.sizes import format_size
 from gramtable_pipeline import progress
 from gramtable_pipeline.cli.common import Commands, columns, show
-from gramtable_pipeline.cli.looking import summarize
+from gramtable_pipeline.cli.summary import summarize
 from gramtable_pipeline.config import Config, load_config, settings_of
 
 
 def add_commands(commands: Commands) -> None:
-    add_build_arguments(commands.add_parser("build", help=_build.__doc__, description=_build.__doc__), "calibrate")
+    add_build_arguments(commands.add_parser("build", help=_build.__doc__, description=_build.__doc__), None)
 
 
-def add_build_arguments(parser: argparse.ArgumentParser, last_stage: str) -> None:
+def add_build_arguments(parser: argparse.ArgumentParser, last_stage: str | None) -> None:
     rows = [
         (f"  {key}", definition.metadata["about"] + ("" if value in (None, "", ()) else f" (default: {value})"))
         for key, definition, value in settings_of(Config())
@@ -39,7 +39,8 @@ def _build(arguments: argparse.Namespace) -> None:
     config = load_config(arguments.config, arguments.set)
     config = replace(config, input=tuple(arguments.input or config.input), out=arguments.out or config.out)
     with needs_extra("build", "Building a table"):
-        from gramtable_pipeline.build import run_build, sources_of
+        from gramtable_pipeline.build import run_build
+        from gramtable_pipeline.builds.corpus import sources_of
 
         if arguments.dry_run:
             from gramtable_pipeline.estimate import estimate
@@ -47,9 +48,9 @@ def _build(arguments: argparse.Namespace) -> None:
             figures = estimate(config, sources_of(config))
             show(arguments, figures, _describe_estimate(figures))
             return
-        run_build(config, arguments.last_stage)
+        is_published = run_build(config, arguments.last_stage)
     progress.say(f"{'total':<10}{time.perf_counter() - started:6.1f} s")
-    if arguments.last_stage in ("write", "calibrate"):
+    if is_published:
         show(arguments, *summarize(Path(config.out).expanduser()))
 
 

@@ -6,6 +6,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from gramtable_pipeline.config import Config, load_config
+from gramtable_schemas.errors import Error
+
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
 
@@ -29,6 +32,14 @@ def utf8(text: str) -> str:
     except UnicodeEncodeError:
         raise argparse.ArgumentTypeError("is not valid UTF-8") from None
     return text
+
+
+def settings_for(arguments: argparse.Namespace, *starts: str) -> Config:
+    """From `--set`, for a command that takes only the settings that begin so."""
+    if others := [assignment for assignment in arguments.set if not assignment.startswith(starts)]:
+        names = ", ".join(start + "*" * start.endswith(".") for start in starts)
+        raise Error(f"This command takes only {names} settings, not '{others[0]}'. For a model use --model.")
+    return load_config(None, arguments.set)
 
 
 def show(arguments: argparse.Namespace, result: Any, text: str) -> None:

@@ -12,8 +12,16 @@ import gramtable
 from gramtable.extras import needs_extra
 from gramtable.table import reader_of
 from gramtable_pipeline import progress
-from gramtable_pipeline.cli.common import Commands, columns, perplexity_change, positive, show, table_command, utf8
-from gramtable_pipeline.config import Config, load_config
+from gramtable_pipeline.cli.common import (
+    Commands,
+    columns,
+    perplexity_change,
+    positive,
+    settings_for,
+    show,
+    table_command,
+    utf8,
+)
 from gramtable_pipeline.progress import printable
 
 
@@ -63,14 +71,6 @@ def _table_and_model(arguments: argparse.Namespace) -> Iterator[tuple[gramtable.
         yield table, load_model(arguments.model or reader_of(table).tokenizer.model)
 
 
-def _settings(arguments: argparse.Namespace, section: str) -> Config:
-    if others := [assignment for assignment in arguments.set if not assignment.startswith(f"{section}.")]:
-        raise gramtable.Error(
-            f"This command takes only {section}.* settings, not '{others[0]}'. For a model use --model."
-        )
-    return load_config(None, arguments.set)
-
-
 def _generate(arguments: argparse.Namespace) -> None:
     """Continue a prompt without and with the memory, side by side."""
     with _table_and_model(arguments) as (table, model):
@@ -103,7 +103,7 @@ def _evaluate(arguments: argparse.Namespace) -> None:
 def _evaluate_text(arguments: argparse.Namespace) -> None:
     from gramtable_pipeline.sources.source import documents_of, find_source
 
-    config = _settings(arguments, "ingest").ingest
+    config = settings_for(arguments, "ingest.").ingest
     sources = [find_source(name, config) for name in arguments.text]
     documents = (document for source in sources for document in documents_of(source, config))
     with _table_and_model(arguments) as (table, model):
@@ -133,7 +133,7 @@ def _variants(arguments: argparse.Namespace, model: Any, table: gramtable.Table,
 
 def _calibrate(arguments: argparse.Namespace) -> None:
     """Fit a table to a model, on the table's held-out text."""
-    config = _settings(arguments, "calibrate").calibrate
+    config = settings_for(arguments, "calibrate.").calibrate
     with _table_and_model(arguments) as (table, model), progress.step("calibrate") as step:
         from gramtable_pipeline.calibration.fitting import calibrate
 

@@ -2,7 +2,6 @@
 
 import argparse
 from contextlib import closing
-from pathlib import Path
 from typing import Any
 
 import gramtable
@@ -10,9 +9,8 @@ from gramtable.extras import needs_extra
 from gramtable.sizes import format_size
 from gramtable.storage.generation import Generation
 from gramtable.table import reader_of
-from gramtable_pipeline.cli.common import Commands, columns, perplexity_change, show, table_command, utf8
-from gramtable_pipeline.progress import describe, printable
-from gramtable_schemas.manifest import FORMAT_VERSION
+from gramtable_pipeline.cli.common import Commands, columns, show, table_command, utf8
+from gramtable_pipeline.cli.summary import summarize
 
 _SHOWN_CONTINUATIONS = 4
 
@@ -21,50 +19,6 @@ def add_commands(commands: Commands) -> None:
     table_command(commands, "inspect", _inspect)
     table_command(commands, "verify", _verify)
     table_command(commands, "lookup", _lookup).add_argument("text", type=utf8, metavar="TEXT")
-
-
-def summarize(table: Path) -> tuple[dict[str, Any], str]:
-    """A table's figures, and the same as text."""
-    with closing(Generation(table)) as generation:
-        manifest, calibrations = generation.manifest, generation.calibrations()
-    sizes = {part: sum(file.size for file in files) for part, files in manifest.parts().items()}
-    vectors = manifest.counts.get("embed", {}).get("vectors", 0)
-    figures = {
-        "format_version": FORMAT_VERSION,
-        "kind": manifest.kind,
-        "generation": manifest.generation,
-        "model": manifest.tokenizer and manifest.tokenizer.model,
-        "entries": manifest.entries,
-        "vectors": vectors,
-        "encoder": manifest.encoder,
-        "bytes": sizes,
-        "counts": manifest.counts,
-        "settings": manifest.settings,
-        "calibrations": [{"model": found.model, **found.figures} for found in calibrations],
-    }
-    by_length = ", ".join(f"{length}: {n:,}" for length, n in manifest.counts["rank"]["by_length"].items())
-    rows = [
-        ("table", f"{table} ({manifest.kind}, format {FORMAT_VERSION}, {manifest.generation})"),
-        ("tokenizer", str(figures["model"])),
-        ("read", describe(manifest.counts["ingest"])),
-        ("counted", describe(manifest.counts["select"])),
-        ("phrases", f"{manifest.entries:,} (by tokens, {by_length})"),
-        ("kinds", describe(manifest.counts["rank"]["by_kind"])),
-        (
-            "vectors",
-            f"{vectors:,} of {row.dim} {row.dtype}, by {manifest.encoder}" if (row := manifest.rows) else "none",
-        ),
-        (
-            "size",
-            f"{format_size(sum(sizes.values()))} ({', '.join(f'{k} {format_size(n)}' for k, n in sizes.items())})",
-        ),
-    ]
-    for found in calibrations:
-        change = perplexity_change(found.figures["bare_perplexity"], found.figures["memory_perplexity"])
-        rows.append(("calibrated", f"{found.model}: perplexity on the calibration text {change}"))
-    if not calibrations:
-        rows.append(("calibrated", "for no model"))
-    return figures, columns([(name, printable(value)) for name, value in rows])
 
 
 def _inspect(arguments: argparse.Namespace) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 
 from gramtable_pipeline import progress
-from gramtable_pipeline.cli import building, cleaning, decoding, looking, previewing
+from gramtable_pipeline.cli import building, cleaning, decoding, looking, packing, previewing
 from gramtable_schemas.errors import Error
 
 _INTERRUPTED, _BROKEN_PIPE = 130, 141
@@ -18,15 +18,22 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="gramtable", description="A memory of a corpus for a frozen language model.")
     parser.add_argument("--version", action="version", version=version("gramtable"))
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for group in (building, cleaning, previewing, looking, decoding):
+    for group in (building, packing, cleaning, previewing, looking, decoding):
         group.add_commands(commands)
     return _run(parser.parse_args(argv))
 
 
-def run_job(last_stage: str) -> int:
+def run_job(last_stage: str | None = None) -> int:
     """Builds up to and including one stage, with the arguments of `gramtable build`."""
-    parser = argparse.ArgumentParser(description=f"Runs the {last_stage} stage, and any before it that is not done.")
+    about = f"Runs the {last_stage or 'last'} stage, and any before it that is not done."
+    parser = argparse.ArgumentParser(description=about)
     building.add_build_arguments(parser, last_stage)
+    return _run(parser.parse_args())
+
+
+def run_pack_job() -> int:
+    parser = argparse.ArgumentParser(description="Packs an embedding matrix, with a profile that Spark counts.")
+    packing.add_pack_arguments(parser)
     return _run(parser.parse_args())
 
 

@@ -4,7 +4,8 @@ from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
 
-from gramtable.reader import PhraseReader, Resources
+from gramtable.reader import PhraseReader
+from gramtable.storage.reading import Resources
 from gramtable_pipeline import progress
 from gramtable_pipeline.config import Config
 from gramtable_schemas.errors import Error

@@ -3,17 +3,15 @@
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from gramtable_pipeline import encoder, gpus
 from gramtable_pipeline.config import EmbedConfig
-from gramtable_pipeline.frames import Sizing, batch_of, map_batches, number_rows, ragged
+from gramtable_pipeline.frames import Sizing, batch_of, cells, map_batches, number_rows, ragged
 from gramtable_pipeline.stages.rank import PHRASES_PER_TASK
 from gramtable_pipeline.tokens import Vocabulary
-from gramtable_schemas.arrays import Ragged
 from gramtable_schemas.rows import encode_vectors, vector_format
 from gramtable_schemas.stages import EMBEDDED
 
@@ -37,8 +35,7 @@ def embed(
             stripped = [texts.run(row).tobytes().decode().strip() for row in range(len(batch))]
             vectors = encoder.encode(config, stripped, gpus.granted())
             rows = encode_vectors(vectors, vector_format(config.dtype, vectors.shape[1]))
-            cells = Ragged(rows.reshape(-1), np.arange(len(rows) + 1) * rows.shape[1])
-            yield batch_of(EMBEDDED, slot=batch["slot"], id=batch["id"], key=batch["key"], row=cells)
+            yield batch_of(EMBEDDED, slot=batch["slot"], id=batch["id"], key=batch["key"], row=cells(rows))
 
     vectors = min(config.max_vectors, entries)
     chosen = _choose(ranked, vectors, vocabulary, entries, sizing)

@@ -38,9 +38,9 @@ def select(tokenized: DataFrame, config: IngestConfig, tokens: int, sizing: Sizi
 def _held_out_size(config: IngestConfig, documents: int) -> int:
     if documents == 0:
         raise Error("The corpus is empty: the input has no document with any text. Check the files given to --input.")
-    if config.documents_held_out(documents) >= documents:
+    if (held_out := config.documents_held_out(documents)) >= documents:
         raise Error(f"ingest.held_out={config.held_out} leaves none of the {documents} documents to count. Lower it.")
-    return config.documents_held_out(documents)
+    return held_out
 
 
 def _openings(documents: DataFrame) -> dict[bytes, Array]:

@@ -3,9 +3,7 @@
 Shards are cut by ID and by key alone, so a table's bytes don't depend on how it was partitioned.
 """
 
-import json
-from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +15,7 @@ from pyspark.sql import functions as F
 
 from gramtable_pipeline.config import Config
 from gramtable_pipeline.files import write_file
-from gramtable_pipeline.frames import batch_of, map_groups, ragged
+from gramtable_pipeline.frames import ragged, write_shards, written_parts
 from gramtable_pipeline.shards import LMDB_VERSION, phrases_per_shard, rows_per_shard, write_blocks, write_index
 from gramtable_pipeline.tokens import Vocabulary
 from gramtable_schemas.arrays import Array
@@ -27,7 +25,6 @@ from gramtable_schemas.keys import ID_DTYPE, MARKER
 from gramtable_schemas.manifest import BlockShard, File, Index, IndexShard, Manifest, Store
 from gramtable_schemas.phrases import PhraseColumns, encode_frames
 from gramtable_schemas.rows import vector_format_of
-from gramtable_schemas.stages import WRITTEN
 
 _KEY_SAMPLES_PER_SHARD = 64
 
@@ -53,9 +50,7 @@ def write_generation(folder: Path, contents: Contents, config: Config) -> Manife
         written = written.union(_write_vectors(contents.embedded, folder, embedding))
         record_bytes["vectors"] = embedding["layout"]["row_bytes"]
         rows = vector_format_of(config.embed.dtype, record_bytes["vectors"])
-    parts: dict[str, list[dict[str, Any]]] = {}
-    for part, _, entry in sorted(written.collect()):
-        parts.setdefault(part, []).append(json.loads(entry))
+    parts = written_parts(written)
 
     files = {"tokenizer": write_file(folder / "tokenizer.json", vocabulary.path.read_bytes())}
     if any(len(passage) > 1 for passage in passages(contents.held_out)):
@@ -86,10 +81,10 @@ def _write_phrases(ranked: DataFrame, folder: Path, vocabulary: Vocabulary, entr
         tokens, texts = vocabulary.tokens_and_texts(ragged(rows["key"]))
         frames = encode_frames(PhraseColumns(rows["count"].to_numpy(), rows["kind"].to_numpy(), tokens, texts))
         parts = {"continuations": ragged(rows["continuations"]), "phrases": frames}
-        return {part: write_blocks(folder, part, shard, pack_records(records)) for part, records in parts.items()}
+        return {part: write_blocks(folder, part, shard, [pack_records(records)]) for part, records in parts.items()}
 
     size = phrases_per_shard(entries)
-    return _write_shards(ranked, F.expr(f"id div {size}"), -(-entries // size), write)
+    return write_shards(ranked, F.expr(f"id div {size}"), -(-entries // size), write)
 
 
 def _with_markers(contents: Contents, max_order: int) -> DataFrame:
@@ -112,7 +107,7 @@ def _write_keys(keys: DataFrame, folder: Path, entries: int) -> DataFrame:
     sampled = keys.where((F.col("id") % step == 0) & (F.col("id") != MARKER))
     sample = sorted(row[0] for row in sampled.select("key").collect())
     splits = sample[_KEY_SAMPLES_PER_SHARD::_KEY_SAMPLES_PER_SHARD]
-    return _write_shards(keys, _range_of(F.col("key"), splits), len(splits) + 1, write)
+    return write_shards(keys, _range_of(F.col("key"), splits), len(splits) + 1, write)
 
 
 def _range_of(key: Column, splits: list[bytes], first: int = 0) -> Column:
@@ -132,19 +127,7 @@ def _write_vectors(embedded: DataFrame, folder: Path, counts: dict[str, Any]) ->
         parts = {"vectors": ragged(rows["row"]).values.reshape(len(rows), -1)[order]}
         if not layout["slot_is_id"]:
             parts["slots"] = rows["id"].to_numpy()[order].astype(ID_DTYPE).view(np.uint8).reshape(len(rows), -1)
-        return {part: write_blocks(folder, part, shard, pack_rows(values)) for part, values in parts.items()}
+        return {part: write_blocks(folder, part, shard, [pack_rows(values)]) for part, values in parts.items()}
 
     size = rows_per_shard(counts["vectors"], layout["row_bytes"])
-    return _write_shards(embedded.drop("key"), F.expr(f"slot div {size}"), -(-counts["vectors"] // size), write)
-
-
-def _write_shards(
-    frame: DataFrame, shard_of: Column, shards: int, write: Callable[[int, pa.Table], dict[str, File]]
-) -> DataFrame:
-    def write_group(rows: pa.Table) -> pa.RecordBatch:
-        shard = rows["shard"][0].as_py()
-        files = write(shard, rows)
-        entries = [json.dumps(asdict(file)) for file in files.values()]
-        return batch_of(WRITTEN, part=list(files), shard=[shard] * len(files), entry=entries)
-
-    return map_groups(frame.withColumn("shard", shard_of), shards, ["shard"], write_group, WRITTEN)
+    return write_shards(embedded.drop("key"), F.expr(f"slot div {size}"), -(-counts["vectors"] // size), write)

@@ -1,4 +1,4 @@
-"""The GPU tier: vector rows in a tensor on the model's device. With the CPU as that device, the same code runs."""
+"""The GPU tier: rows in a tensor on the model's device. With the CPU as that device, the same code runs."""
 
 import threading
 from typing import Any, NamedTuple
@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from gramtable.forks import watch_forks
-from gramtable.reader import PhraseReader
 from gramtable.storage.policy import PINNED_SHARE, Policy
+from gramtable.storage.reading import Reader
 from gramtable.storage.stores import Location, RowStore
 from gramtable.storage.tiers import Tiers
 from gramtable_schemas.arrays import Array
@@ -23,14 +23,13 @@ class Wanted(NamedTuple):
     location: Location
 
 
-def device_tier(reader: PhraseReader, device: torch.device) -> "DeviceTier":
-    """One for each table and device, however many models use it."""
-    assert reader.vector_store
+def device_tier(reader: Reader, store: RowStore, device: torch.device, ranked: int) -> "DeviceTier":
+    """One for each table and device, however many models use it. The first `ranked` rows are in Zipf order."""
     with reader.tiers.creating:
         tier: DeviceTier | None = reader.device_tiers.get(device)
         if tier is None:
             with torch.inference_mode(False):  # or it could be written to only in that mode
-                tier = DeviceTier(reader.vector_store, reader.tiers, reader.resources.gpu_bytes, device)
+                tier = DeviceTier(store, reader.tiers, reader.resources.gpu_bytes, device, ranked)
             reader.device_tiers[device] = tier
         return tier
 
@@ -38,14 +37,14 @@ def device_tier(reader: PhraseReader, device: torch.device) -> "DeviceTier":
 class DeviceTier:
     """The host keeps the books, so no lookup waits for the device."""
 
-    def __init__(self, store: RowStore, tiers: Tiers, budget: int, device: torch.device) -> None:
+    def __init__(self, store: RowStore, tiers: Tiers, budget: int, device: torch.device, ranked: int) -> None:
         self._store, self._tiers, self._device = store, tiers, device
         self._has_streams = device.type in ("cuda", "xpu")
         self._streams: Any = torch.get_device_module(device) if self._has_streams else torch.cpu
         self._side = self._streams.Stream(device) if self._has_streams else self._streams.Stream()
         self._last_stream = self._streams.current_stream(device)
         slots = min(budget // store.row_bytes, len(store))
-        pinned = range(slots if slots == len(store) else int(slots * PINNED_SHARE))
+        pinned = range(slots if slots == len(store) else min(ranked, int(slots * PINNED_SHARE)))
         self._policy, self._lock = Policy(slots, [pinned]), threading.Lock()
         self.rows = torch.empty((slots, store.row_bytes), dtype=torch.uint8, device=device)
         uncached = Tiers(tiers.disk, 0)
@@ -109,9 +108,12 @@ class DeviceTier:
         return uploaded
 
 
-def decode_rows(rows: torch.Tensor, row_format: RowFormat) -> torch.Tensor:
-    """As `gramtable_schemas.rows.decode_vectors`, on the device."""
-    if row_format.dtype == "float16":
-        return rows.view(torch.float16).float()
-    scales = rows[:, row_format.dim :].flatten().clone().view(torch.float32)
-    return rows[:, : row_format.dim].view(torch.int8) * scales[:, None]
+def decode_rows(rows: torch.Tensor, row_format: RowFormat, dtype: torch.dtype = torch.float32) -> torch.Tensor:
+    """Scales are applied in `dtype`, as transformers' FP8 embedding applies them."""
+    stored = getattr(torch, row_format.dtype)
+    if not row_format.scales:
+        return rows.view(stored).to(dtype)
+    values, scales = rows.split([row_format.dim, 4 * row_format.scales], dim=1)
+    scales = scales.flatten().clone().view(torch.float32).view(len(rows), row_format.scales, 1)
+    shares: torch.Tensor = values.view(stored).to(dtype).unflatten(1, (row_format.scales, -1))
+    return (shares * scales.to(dtype)).flatten(1)

@@ -64,7 +64,8 @@ class Memory:
     def device_tier(self) -> DeviceTier | None:
         """The table holds it, so that closing the table frees the device."""
         is_used = self.projection is not None or self.embedding_map is not None
-        return device_tier(self.reader, self._device) if is_used else None
+        store = self.reader.vector_store
+        return device_tier(self.reader, store, self._device, len(store)) if is_used and store else None
 
 
 def _resized(values: Array | None, size: int, filler: float) -> Array:

@@ -48,14 +48,14 @@ def load_tokenizer(model: str) -> Tokenizer:
     from transformers import AutoTokenizer
 
     loaded = load_pretrained(AutoTokenizer.from_pretrained, model, "tokenizer of the model")
-    tokenizer = _backend(loaded, model)
+    tokenizer = plain_backend(loaded, model)
     # For a folder with no tokenizer files, transformers makes up one that has only special tokens.
     if Path(model).is_dir() and not _ordinary_tokens(tokenizer):
         raise Error(f"The model folder '{model}' has no tokenizer. Save one there with tokenizer.save_pretrained.")
     return tokenizer
 
 
-def _backend(tokenizer: Any, model: str) -> Tokenizer:
+def plain_backend(tokenizer: Any, model: str) -> Tokenizer:
     backend = getattr(tokenizer, "backend_tokenizer", tokenizer)
     if not isinstance(backend, Tokenizer):
         raise Error(f"The tokenizer of '{model}' is not a fast one. gramtable needs a model with a tokenizer.json.")
@@ -78,7 +78,7 @@ def check_tokenizer(model: Any, reader: PhraseReader, tokenizer: Any = None) -> 
     )
     if model.get_output_embeddings().weight.shape[0] <= max(vocabulary.values()):
         raise refusal
-    theirs = _named_tokenizer(model) if tokenizer is None else _backend(tokenizer, name)
+    theirs = _named_tokenizer(model) if tokenizer is None else plain_backend(tokenizer, name)
     if theirs is None:
         warnings.warn(
             f"Found no tokenizer for the model '{name}', so only the size of its vocabulary was checked against the "

@@ -25,6 +25,8 @@ def tiers_within(dram_bytes: int, disk: Disk, stores: Sequence[Ranked], other_bl
 
 def hottest(stores: Sequence[Ranked], count: int) -> list[range]:
     """The start of each store, `count` blocks in all. By Zipf's law, IDs from a to b draw log(b / a) of the lookups."""
+    if not stores:
+        return []
     draws = [np.diff(np.log1p(first_ids(min(count, len(blocks))))) for blocks, first_ids in stores]
     owners = np.repeat(np.arange(len(stores)), list(map(len, draws)))
     shares = np.bincount(owners[np.argsort(-np.concatenate(draws), kind="stable")[:count]], minlength=len(stores))

@@ -35,6 +35,10 @@ class RowStore:
         """About where each of the first few blocks begins, and where the last of them ends."""
         return np.minimum(np.arange(blocks + 1) * self._per_extent // self._span, len(self) - 1)
 
+    def blocks_for(self, rows: int) -> int:
+        """About how many blocks the first so many rows take."""
+        return -(-rows // self._per_extent) * self._span
+
     def locate(self, rows: Array) -> Location:
         shards = self._first_rows.searchsorted(rows, "right") - 1
         extents, places = np.divmod(rows - self._first_rows[shards], self._per_extent)

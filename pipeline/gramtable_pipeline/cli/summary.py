@@ -1,0 +1,89 @@
+"""What a table holds, as `inspect` and the commands that write one print it."""
+
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from gramtable.sizes import format_size
+from gramtable.storage.generation import Generation
+from gramtable_pipeline.cli.common import columns, perplexity_change
+from gramtable_pipeline.progress import describe, printable
+from gramtable_schemas.manifest import FORMAT_VERSION, Manifest
+
+_Rows = list[tuple[str, str]]
+
+
+def summarize(table: Path) -> tuple[dict[str, Any], str]:
+    """A table's figures, and the same as text."""
+    with closing(Generation(table)) as generation:
+        manifest, calibrations = generation.manifest, generation.calibrations()
+    sizes = {part: sum(file.size for file in files) for part, files in manifest.parts().items()}
+    figures = {
+        "format_version": FORMAT_VERSION,
+        "kind": manifest.kind,
+        "generation": manifest.generation,
+        "model": manifest.tokenizer and manifest.tokenizer.model,
+        "entries": manifest.entries,
+        "vectors": manifest.counts.get("embed", {}).get("vectors", 0),
+        "encoder": manifest.encoder,
+        "bytes": sizes,
+        "counts": manifest.counts,
+        "settings": manifest.settings,
+        "calibrations": [{"model": found.model, **found.figures} for found in calibrations],
+    }
+    rows = [("table", f"{table} ({manifest.kind}, format {FORMAT_VERSION}, {manifest.generation})")]
+    if manifest.tokenizer:
+        rows.append(("tokenizer", manifest.tokenizer.model))
+    if "ingest" in manifest.counts:
+        rows += [("read", describe(manifest.counts["ingest"])), ("counted", describe(manifest.counts["select"]))]
+    rows += _phrases(manifest) + _matrix(manifest) + _states(manifest)
+    parts = ", ".join(f"{part} {format_size(size)}" for part, size in sizes.items())
+    rows.append(("size", f"{format_size(sum(sizes.values()))} ({parts})"))
+    for found in calibrations:
+        change = perplexity_change(found.figures["bare_perplexity"], found.figures["memory_perplexity"])
+        rows.append(("calibrated", f"{found.model}: perplexity on the calibration text {change}"))
+    if manifest.index and not calibrations:
+        rows.append(("calibrated", "for no model"))
+    return figures, columns([(name, printable(value)) for name, value in rows])
+
+
+def _phrases(manifest: Manifest) -> _Rows:
+    if not manifest.index:
+        return []
+    ranking, row = manifest.counts["rank"], manifest.rows
+    by_length = ", ".join(f"{length}: {n:,}" for length, n in ranking["by_length"].items())
+    vectors = (
+        f"{manifest.counts['embed']['vectors']:,} of {row.dim} {row.dtype}, by {manifest.encoder}" if row else "none"
+    )
+    return [
+        ("phrases", f"{manifest.entries:,} (by tokens, {by_length})"),
+        ("kinds", describe(ranking["by_kind"])),
+        ("vectors", vectors),
+    ]
+
+
+def _matrix(manifest: Manifest) -> _Rows:
+    if not manifest.matrix or not (row := manifest.rows):
+        return []
+    scales = f", with {row.scales} scale{'s' * (row.scales > 1)}" * bool(row.scales)
+    rows = [("matrix", manifest.matrix.name), ("rows", f"{manifest.entries:,} of {row.dim} {row.dtype}{scales}")]
+    if not (profile := manifest.counts.get("profile")):
+        return [*rows, ("profile", "none")]
+    share = profile["hot_lookups"] / profile["lookups"]
+    touched = f"{profile['rows_touched']:,} rows touched; the first {profile['hot_rows']:,} take {share:.1%} of lookups"
+    rows.append(("profile", touched))
+    for order, found in profile["collisions"].items():
+        collisions = (
+            f"{found['ngrams']:,}; {found['in_one_head']:.2%} collide in a given head, {found['in_any_head']:.2%} in "
+            f"any, {found['in_all_heads']:.2%} in all; {found['indistinguishable']:.2%} are indistinguishable"
+        )
+        rows.append((f"{order}-grams", collisions))
+    return rows
+
+
+def _states(manifest: Manifest) -> _Rows:
+    if not (states := manifest.states):
+        return []
+    each = f"{states.layers} layers in {states.dtype}, {format_size(states.row_bytes)} each"
+    keys = f"{manifest.counts['keys']['keys']:,}, by {manifest.encoder}"
+    return [("states", f"{manifest.entries:,} of {each}"), ("keys", keys)]

@@ -1,0 +1,1 @@
+"""Packing an embedding matrix into a table of rows."""

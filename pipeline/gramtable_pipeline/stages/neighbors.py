@@ -1,0 +1,44 @@
+"""Vectors → the shards of a FAISS index, each filled by one task."""
+
+from pathlib import Path
+
+import faiss
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from gramtable_pipeline.files import write_file
+from gramtable_pipeline.frames import ragged, write_shards
+from gramtable_schemas.arrays import Array
+from gramtable_schemas.manifest import File
+from gramtable_schemas.rows import RowFormat, decode_vectors
+
+_SHARD_BYTES = 256 << 20  # of the vectors that a task takes
+_ADDED_AT_ONCE = 1 << 16
+
+
+def exact_index(row_format: RowFormat) -> Array:
+    """An empty one, as bytes."""
+    codes = "Flat" if row_format.dtype == "float32" else "SQfp16"
+    return _bytes_of(faiss.index_factory(row_format.dim, f"IDMap,{codes}", faiss.METRIC_INNER_PRODUCT))
+
+
+def fill(vectors: DataFrame, empty: Array, row_format: RowFormat, slots: int, folder: Path) -> DataFrame:
+    """`vectors` have a `slot` below `slots`, which decides their shard and their order, an `id` and a `row`."""
+    shared = vectors.sparkSession.sparkContext.broadcast(empty)
+
+    def write(shard: int, rows: pa.Table) -> dict[str, File]:
+        index, order = faiss.deserialize_index(shared.value), np.argsort(rows["slot"].to_numpy())
+        values, ids = ragged(rows["row"]).values.reshape(len(rows), -1), rows["id"].to_numpy()
+        for some in np.split(order, range(_ADDED_AT_ONCE, len(order), _ADDED_AT_ONCE)):
+            index.add_with_ids(decode_vectors(values[some], row_format), ids[some])
+        return {"neighbors": write_file(folder / f"neighbors-{shard:05}.faiss", _bytes_of(index).data)}
+
+    size = _SHARD_BYTES // row_format.row_bytes
+    return write_shards(vectors.select("slot", "id", "row"), F.expr(f"slot div {size}"), -(-slots // size), write)
+
+
+def _bytes_of(index: faiss.Index) -> Array:
+    data: Array = faiss.serialize_index(index)
+    return data

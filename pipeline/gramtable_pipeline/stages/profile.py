@@ -1,0 +1,110 @@
+"""Counted documents → how often text touches each row of a hashed matrix, and how many n-grams collide."""
+
+from collections.abc import Iterator
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from gramtable_pipeline.frames import Sizing, batch_of, map_batches, number_rows, slices, token_stream
+from gramtable_schemas.hashing import Hashing
+from gramtable_schemas.keys import BOUNDARY
+from gramtable_schemas.stages import GRAMS, HOT_ROWS
+
+_BYTES_PER_CALL = 8 << 20
+_TOKENS_PER_TASK = 1 << 20
+_ROWS_PER_TASK = 4 << 20
+
+
+def grams(documents: DataFrame, hashing: Hashing, vocab_size: int, tokens: int, sizing: Sizing) -> DataFrame:
+    """The distinct n-grams of classes, for each order that has a head."""
+    # Digits in an odd base. They tell n-grams apart exactly while they fit 64 bits, and as a hash beyond that.
+    digits = np.cumprod([1] + [max(vocab_size, hashing.pad + 1) | 1] * (len(hashing.multipliers) - 1))
+    shared = documents.sparkSession.sparkContext.broadcast(hashing)
+
+    def count(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for rows in (rows for batch in batches for rows in slices(batch, "tokens", _BYTES_PER_CALL)):
+            stream, own = token_stream(rows["tokens"]), shared.value
+            windows = own.windows(stream)[stream != BOUNDARY]
+            for order in sorted(set(own.orders)):
+                names = windows[:, :order] @ digits[:order]
+                names, firsts, counts = np.unique(names, return_index=True, return_counts=True)
+                mixes = own.mixes(windows[firsts])[:, order - 1]
+                yield batch_of(GRAMS, order=np.full(len(names), order), gram=names, mix=mixes, count=counts)
+
+    counted = map_batches(documents.select("tokens"), count, GRAMS)
+    placed = counted.repartition(sizing.partitions(tokens, _TOKENS_PER_TASK), "gram")
+    return placed.groupBy("order", "gram", "mix").agg(F.sum("count").alias("count"))
+
+
+def count_grams(grams: DataFrame, hashing: Hashing) -> dict[str, Any]:
+    """An n-gram is a twin if one other has the same row in every head, so that the model can't tell them apart."""
+    by_order = {}
+    for order in sorted(set(hashing.orders)):
+        rows = [F.pmod("mix", F.lit(size)) for _, size in _heads(hashing, order)]
+        alike = grams.where(F.col("order") == order).groupBy(F.xxhash64(*rows)).agg(F.count("*").alias("n"))
+        distinct, twins = alike.agg(F.sum("n"), F.sum(F.when(F.col("n") > 1, F.col("n")))).collect()[0]
+        by_order[str(order)] = {"ngrams": distinct, "twins": twins or 0}
+    return {"ngrams": sum(counts["ngrams"] for counts in by_order.values()), "by_order": by_order}
+
+
+def touches(grams: DataFrame, hashing: Hashing, ngrams: int, sizing: Sizing) -> DataFrame:
+    def of_order(order: int) -> DataFrame:
+        rows = F.array(*(F.pmod("mix", F.lit(size)) + first for first, size in _heads(hashing, order)))
+        return grams.where(F.col("order") == order).withColumn("row", F.explode(rows))
+
+    touched = reduce(lambda a, b: a.union(b), map(of_order, sorted(set(hashing.orders))))
+    heads = hashing.orders.count(max(hashing.orders))
+    placed = touched.repartition(sizing.partitions(ngrams * heads, _ROWS_PER_TASK), "row")
+    return placed.groupBy("row").agg(
+        F.min("order").alias("order"),
+        F.min("gram").alias("gram"),
+        F.count("*").alias("grams"),
+        F.sum("count").alias("count"),
+    )
+
+
+def count_touches(touches: DataFrame, hashing: Hashing, by_order: dict[str, dict[str, int]]) -> dict[str, Any]:
+    """A row with one n-gram names it, so counting those rows tells in how many heads each n-gram is alone."""
+    alone = touches.where(F.col("grams") == 1).groupBy("order", "gram").agg(F.count("*").alias("heads"))
+    spread = alone.groupBy("order", "heads").count().collect()
+    collisions = {}
+    for order, counts in by_order.items():
+        heads, ngrams = hashing.orders.count(int(order)), counts["ngrams"]
+        by_heads = {alone_in: n for own, alone_in, n in spread if own == int(order)}
+        collisions[order] = {
+            "ngrams": ngrams,
+            "in_one_head": 1 - sum(alone_in * n for alone_in, n in by_heads.items()) / (heads * ngrams),
+            "in_any_head": 1 - by_heads.get(heads, 0) / ngrams,
+            "in_all_heads": 1 - sum(by_heads.values()) / ngrams,
+            "indistinguishable": counts["twins"] / ngrams,
+        }
+    rows, lookups = touches.agg(F.count("*"), F.sum("count")).collect()[0]
+    return {"rows_touched": rows, "lookups": lookups, "collisions": collisions}
+
+
+def hottest(touches: DataFrame, most: int, sizing: Sizing) -> DataFrame:
+    """By falling count. Among equals, an n-gram's rows stay together, so that one block serves all its heads."""
+    rows = least = 0
+    for least, n in sorted(touches.groupBy("count").agg(F.count("*")).collect(), reverse=True):  # noqa: B007
+        if (rows := rows + n) >= most:
+            break
+    order = (F.desc("count"), F.col("order"), F.col("gram"), F.col("row"))
+    ranked = number_rows(
+        touches.where(F.col("count") >= least), "slot", sizing.partitions(rows, _ROWS_PER_TASK), *order
+    )
+    return ranked.where(F.col("slot") < most).select(*HOT_ROWS.names)
+
+
+def count_hottest(hot: DataFrame) -> dict[str, Any]:
+    rows, lookups = hot.agg(F.count("*"), F.sum("count")).collect()[0]
+    return {"hot_rows": rows, "hot_lookups": lookups}
+
+
+def _heads(hashing: Hashing, order: int) -> list[tuple[int, int]]:
+    """The first row and the size of each."""
+    heads = [head for head, own in enumerate(hashing.orders) if own == order]
+    return [(sum(hashing.sizes[:head]), hashing.sizes[head]) for head in heads]

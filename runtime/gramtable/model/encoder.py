@@ -1,0 +1,32 @@
+"""The sentence encoder that turns a query into a vector."""
+
+import functools
+from typing import Any
+
+from gramtable.extras import needs_extra
+from gramtable.model.tokenizer import load_pretrained
+from gramtable_schemas.arrays import Array
+from gramtable_schemas.errors import Error
+
+
+@functools.lru_cache(maxsize=1)
+def load_encoder(name: str) -> Any:
+    with needs_extra("search", "Searching by meaning"):
+        from sentence_transformers import SentenceTransformer
+    return load_pretrained(SentenceTransformer, name, "encoder", device="cpu")
+
+
+def query_vector(encoder: Any, text: str) -> Array:
+    vector: Array = encoder.encode_query(checked_text(text), normalize_embeddings=True, show_progress_bar=False)
+    return vector
+
+
+def key_vectors(encoder: Any, texts: list[str]) -> Array:
+    vectors: Array = encoder.encode_document(texts, normalize_embeddings=True, show_progress_bar=False)
+    return vectors
+
+
+def checked_text(text: str) -> str:
+    if not isinstance(text, str) or not text.strip() or text.encode(errors="replace").decode() != text:
+        raise Error(f"Expected some text, valid as UTF-8, and got {text!r:.60}.")
+    return text

@@ -1,0 +1,1 @@
+"""Recurrent states as memory, for state-space models: PRECOG and SMC."""
