@@ -6,7 +6,7 @@ MASTER ?= local[*]
 SPARK_CONF ?= conf/spark-local.conf
 
 .PHONY: setup demo wikipedia arxiv test install-test cluster-test fault-test py-files lint format bench-build bench-wikitext bench-entities \
-	bench-entity-cost bench-serve bench-quality constraints
+	bench-entity-cost bench-serve bench-quality bench-rows bench-states constraints
 
 setup: $(READY)
 
@@ -84,6 +84,13 @@ bench-serve: $(READY)
 # About an hour on two cores. A part that has a result in out/quality is not run again.
 bench-quality: $(READY)
 	$(BIN)/python -m benchmarks.quality $(or $(DATA),$(error Give the data: make $@ DATA=folder)) $(ARGS)
+
+# Needs Linux, 16 GB of memory and 14 GB free in out/.
+bench-rows: $(READY)
+	$(BIN)/python -m benchmarks.rows $(or $(INPUT),$(error Give a corpus and other text: make $@ INPUT=path TEXT=path)) $(TEXT)
+
+bench-states: $(READY)
+	$(BIN)/python -m benchmarks.states $(or $(INPUT),$(error Give SQuAD-style questions: make $@ INPUT=xquad.en.json)) $(ARGS)
 
 # Pins what is installed now. A local version such as torch's +cpu is not on every index.
 constraints:

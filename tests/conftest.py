@@ -112,3 +112,18 @@ def cli(capsys):
         return printed
 
     return run
+
+
+@pytest.fixture(scope="session")
+def mamba_folders(tmp_path_factory, tokenizer):
+    names = ("mamba", "mamba2")
+    return {name: tiny.save(tmp_path_factory.mktemp(name), tiny.causal_model(name), tokenizer) for name in names}
+
+
+@pytest.fixture(scope="session")
+def state_tables(build, mamba_folders, texts, tmp_path_factory):
+    """By architecture. They share a work folder, and so every stage but the model's."""
+    folder = tmp_path_factory.mktemp("states")
+    corpus = write_jsonl(folder / "corpus.jsonl", texts[:10])
+    settings = ("kind=states", "states.chunk_tokens=70", "ingest.held_out=2", f"work={folder / 'work'}")
+    return {name: build(corpus, folder / name, f"model={model}", *settings) for name, model in mamba_folders.items()}
