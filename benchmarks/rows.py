@@ -26,11 +26,26 @@ FOLDER, PLACE = Path("out/bench-rows"), "model.layers.1.ple.ple_embedding.ngram_
 WARM_TOKENS, PREFILLS, PREFILL_TOKENS, STEPS = 8192, 24, 512, 64
 DECODES = {1: 12, 16: 3}  # batches, by size
 SHAPE = {
-    "hidden_size": 576, "num_hidden_layers": 12, "num_attention_heads": 9, "num_key_value_heads": 3,
-    "head_dim": 64, "linear_key_head_dim": 64, "linear_value_head_dim": 64, "linear_num_key_heads": 8,
-    "linear_num_value_heads": 8, "num_experts": 4, "num_experts_per_tok": 2, "hc_lowrank": 64,
-    "indexer_n_heads": 2, "indexer_kv_heads": 1, "indexer_head_dim": 64, "indexer_budget": 512,
-    "indexer_compress_ratio": 4, "ple_layer_ids": [2], "ple_embed_dim": 16 * 160, "ngram_vocab_size_base": 840_000,
+    "hidden_size": 576,
+    "num_hidden_layers": 12,
+    "num_attention_heads": 9,
+    "num_key_value_heads": 3,
+    "head_dim": 64,
+    "linear_key_head_dim": 64,
+    "linear_value_head_dim": 64,
+    "linear_num_key_heads": 8,
+    "linear_num_value_heads": 8,
+    "num_experts": 4,
+    "num_experts_per_tok": 2,
+    "hc_lowrank": 64,
+    "indexer_n_heads": 2,
+    "indexer_kv_heads": 1,
+    "indexer_head_dim": 64,
+    "indexer_budget": 512,
+    "indexer_compress_ratio": 4,
+    "ple_layer_ids": [2],
+    "ple_embed_dim": 16 * 160,
+    "ngram_vocab_size_base": 840_000,
 }
 
 

@@ -1,4 +1,4 @@
-"""Time to first token from a stored state, retrieval recall, and the time to open a conversation. Weights are random."""
+"""Time to first token from a stored state, retrieval recall, and the time to open a conversation."""
 
 import argparse
 import json
@@ -19,7 +19,7 @@ from gramtable_pipeline.build import run_build
 from gramtable_pipeline.cli.common import columns
 from gramtable_pipeline.config import load_config
 
-TOKENIZER, QUESTION_TOKENS, LENGTHS, REPEATS = "openai-community/gpt2", 16, (128, 512, 2048), 5
+TOKENIZER, QUESTION_TOKENS, LENGTHS, REPEATS = "openai-community/gpt2", 16, (128, 512, 2048), 3
 MODELS: dict[str, dict[str, int]] = {
     "mamba2": {"hidden_size": 768, "num_hidden_layers": 24, "num_heads": 24, "head_dim": 64, "n_groups": 1},
     "mamba": {"hidden_size": 768, "num_hidden_layers": 24},
@@ -70,9 +70,10 @@ def latency(articles: Articles, scratch: Path) -> None:
     stream = tokenizer.backend_tokenizer.encode(" ".join(map(text_of, articles))).ids
     question = tokenizer(" ".join(questions_of(articles)[:4]))["input_ids"][:QUESTION_TOKENS]
     texts = [tokenizer.decode(stream[length : 2 * length]) for length in LENGTHS]
-    rows = [("model", "chunk", "from its state", "reading", "speed", "reading, our scan", "speed", "search", "error")]
+    rows = [("model", "chunk", "from its state", "reading", "speed", "scanning by 64", "speed", "search", "error")]
     for architecture, shape in MODELS.items():
         model = saved_model(scratch / architecture, architecture, shape)
+        finer = saved_model(scratch / "finer", architecture, shape | {"chunk_size": 64})  # Mamba2's best on a CPU
         with built(scratch, model, texts, f"states.chunk_tokens={max(LENGTHS)}") as memory:
             for chunk in sorted(memory.search("all", k=len(LENGTHS)), key=lambda chunk: len(chunk.tokens)):
                 whole = torch.tensor([[*chunk.tokens, *question]])
@@ -80,7 +81,7 @@ def latency(articles: Articles, scratch: Path) -> None:
                     [
                         partial(memory.generate, model, question, [chunk], max_new_tokens=1),
                         partial(model.generate, whole, max_new_tokens=1),
-                        partial(memory.generate, model, whole, [], max_new_tokens=1),
+                        partial(finer.generate, whole, max_new_tokens=1),
                         partial(memory.search, tokenizer.decode(question)),
                     ]
                 )

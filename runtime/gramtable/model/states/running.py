@@ -13,7 +13,7 @@ from gramtable_schemas.errors import Error
 from gramtable_schemas.states import State
 
 _SUPPORTED = ("mamba", "mamba2", "falcon_mamba")
-_LEAST_CHUNK, _CPU_CHUNK = 16, 64  # of Mamba2's scan, whose work grows with the square of it
+_LEAST_CHUNK = 16  # that Mamba2's GPU kernel scans
 
 
 def check_recurrent(config: Any, name: str) -> None:
@@ -78,10 +78,11 @@ def _begin(state: State | None, backbone: Any, args: Any, kwargs: dict[str, Any]
         for layer, (conv, recurrent) in enumerate(zip(*map(torch.from_numpy, state), strict=True)):
             cache.update_conv_state(conv.to(ids.device, backbone.dtype).expand(len(ids), *conv.shape), layer)
             cache.update_recurrent_state(recurrent.to(ids.device).float().expand(len(ids), *recurrent.shape), layer)
-    if backbone.config.model_type == "mamba2":  # it pads its input to a whole chunk
-        most = min(backbone.config.chunk_size, _CPU_CHUNK if ids.is_cpu else sys.maxsize)
+    if backbone.config.model_type == "mamba2":
+        # It pads its input to a whole chunk. Longer inputs keep the model's size, because another rounds differently.
+        enough = max(_LEAST_CHUNK, 1 << (ids.shape[1] - 1).bit_length())
         for block in backbone.layers:
-            block.mixer.chunk_size = min(most, max(_LEAST_CHUNK, 1 << (ids.shape[1] - 1).bit_length()))
+            block.mixer.chunk_size = min(backbone.config.chunk_size, enough)
     elif cache.has_previous_state(0):
         # Mamba's scan of several tokens drops the state that it is given. Asked for every step's state, it steps.
         cache.get_recurrent_states_to_keep = lambda *_: sys.maxsize
