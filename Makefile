@@ -6,7 +6,7 @@ MASTER ?= local[*]
 SPARK_CONF ?= conf/spark-local.conf
 
 .PHONY: setup demo wikipedia arxiv test install-test cluster-test fault-test py-files lint format bench-build bench-wikitext bench-entities \
-	bench-entity-cost bench-serve bench-quality bench-rows bench-states constraints
+	bench-entity-cost bench-serve bench-quality bench-rows bench-states bench-neighbors constraints
 
 setup: $(READY)
 
@@ -23,7 +23,8 @@ demo: $(READY)
 	$(BIN)/python scripts/demo_corpus.py out/demo-corpus
 	$(BIN)/gramtable build conf/demo.toml
 	$(BIN)/gramtable eval out/demo out/demo-corpus/test.jsonl --limit 32 --tokens 128 --no-controls
-	$(BIN)/gramtable generate out/demo "Aggregate function: returns"
+	$(BIN)/gramtable generate out/demo "Aggregate function: returns" --explain
+	@echo "To see inside the table, open out/demo.report.html"
 
 # With no INPUT, the public corpus is downloaded to DATA. ARGS go to the build, as in ARGS='--set mine.max_order=3'.
 wikipedia arxiv: DATA ?= out/downloads/$@
@@ -91,6 +92,9 @@ bench-rows: $(READY)
 
 bench-states: $(READY)
 	$(BIN)/python -m benchmarks.states $(or $(INPUT),$(error Give SQuAD-style questions: make $@ INPUT=xquad.en.json)) $(ARGS)
+
+bench-neighbors: $(READY)
+	$(BIN)/python -m benchmarks.neighbors $(or $(TABLE),out/demo) $(or $(INPUT),out/demo-corpus/test.jsonl)
 
 # Pins what is installed now. A local version such as torch's +cpu is not on every index.
 constraints:

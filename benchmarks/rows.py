@@ -16,10 +16,10 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 import gramtable
 from benchmarks.serving.common import evict
 from benchmarks.serving.stepping import step_seconds
-from gramtable_pipeline.cli.common import columns
 from gramtable_pipeline.cli.main import main as command
 from gramtable_pipeline.config import Config, IngestConfig
 from gramtable_pipeline.sources.source import documents_of, find_source
+from gramtable_pipeline.wording import columns
 from gramtable_schemas.arrays import Array
 
 FOLDER, PLACE = Path("out/bench-rows"), "model.layers.1.ple.ple_embedding.ngram_embedding"

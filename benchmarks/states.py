@@ -16,8 +16,8 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 import gramtable
 from gramtable_pipeline.build import run_build
-from gramtable_pipeline.cli.common import columns
 from gramtable_pipeline.config import load_config
+from gramtable_pipeline.wording import columns
 
 TOKENIZER, QUESTION_TOKENS, LENGTHS, REPEATS = "openai-community/gpt2", 16, (128, 512, 2048), 3
 MODELS: dict[str, dict[str, int]] = {
@@ -64,13 +64,23 @@ def questions_of(articles: Articles) -> list[str]:
     return [q["question"] for article in articles for paragraph in article["paragraphs"] for q in paragraph["qas"]]
 
 
+def errors_of(model: Any, whole: torch.Tensor, ours: torch.Tensor) -> list[str]:
+    """Against one call for the whole: ours, and that of stepping through the question with the model's own cache."""
+    cache = model(whole[:, :-QUESTION_TOKENS], use_cache=True, logits_to_keep=1).cache
+    stepped = torch.cat([model(token, cache=cache).logits[0] for token in whole[:, -QUESTION_TOKENS:].split(1, 1)])
+    expected = model(whole, logits_to_keep=QUESTION_TOKENS).logits[0]
+    return [f"{(logits - expected).abs().max():.0e}" for logits in (ours, stepped)]
+
+
 @torch.no_grad()
 def latency(articles: Articles, scratch: Path) -> None:
     tokenizer = AutoTokenizer.from_pretrained(TOKENIZER)
     stream = tokenizer.backend_tokenizer.encode(" ".join(map(text_of, articles))).ids
     question = tokenizer(" ".join(questions_of(articles)[:4]))["input_ids"][:QUESTION_TOKENS]
     texts = [tokenizer.decode(stream[length : 2 * length]) for length in LENGTHS]
-    rows = [("model", "chunk", "from its state", "reading", "speed", "scanning by 64", "speed", "search", "error")]
+    rows: list[tuple[str, ...]] = [
+        ("model", "chunk", "from its state", "reading", "scanning by 64", "search", "error", "cache's error")
+    ]
     for architecture, shape in MODELS.items():
         model = saved_model(scratch / architecture, architecture, shape)
         finer = saved_model(scratch / "finer", architecture, shape | {"chunk_size": 64})  # Mamba2's best on a CPU
@@ -85,15 +95,9 @@ def latency(articles: Articles, scratch: Path) -> None:
                         partial(memory.search, tokenizer.decode(question)),
                     ]
                 )
-                error = memory.logits(model, question, [chunk]) - model(whole, logits_to_keep=len(question)).logits[0]
-                times = (
-                    f"{ours:.0f}",
-                    f"{theirs:.0f}",
-                    f"{theirs / ours:.1f}x",
-                    f"{tuned:.0f}",
-                    f"{tuned / ours:.1f}x",
-                )
-                rows.append((architecture, str(len(chunk.tokens)), *times, f"{search:.0f}", f"{error.abs().max():.0e}"))
+                times = (f"{ours:.0f}", f"{theirs:.0f} ({theirs / ours:.1f}x)", f"{tuned:.0f} ({tuned / ours:.1f}x)")
+                errors = errors_of(model, whole, memory.logits(model, question, [chunk]))
+                rows.append((architecture, str(len(chunk.tokens)), *times, f"{search:.0f}", *errors))
     print(columns(rows))
 
 

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from itertools import islice
 from pathlib import Path
 
-from gramtable_pipeline.cli.common import columns
 from gramtable_pipeline.config import IngestConfig
 from gramtable_pipeline.sources.content import open_content
 from gramtable_pipeline.sources.dumps.elements import is_dump, parse_page, site_of
@@ -16,6 +15,7 @@ from gramtable_pipeline.sources.dumps.pages import pages_of
 from gramtable_pipeline.sources.readers.mediawiki import utf8_chunks
 from gramtable_pipeline.sources.records import Document
 from gramtable_pipeline.sources.wikitext.article import article_of
+from gramtable_pipeline.wording import columns
 
 
 def peer() -> Callable[[str], str]:

@@ -12,9 +12,9 @@ from pyspark.sql import functions as F
 from gramtable.model.tokenizer import load_tokenizer
 from gramtable_pipeline.builds.corpus import sources_of
 from gramtable_pipeline.builds.phrases import PhraseBuild
-from gramtable_pipeline.cli.common import columns
 from gramtable_pipeline.config import Config, IngestConfig
 from gramtable_pipeline.progress import say
+from gramtable_pipeline.wording import columns
 from gramtable_pipeline.work import Work
 
 MIN_COUNT = 2

@@ -19,9 +19,9 @@ from benchmarks.serving.common import evict_table, passages_of, table_bytes
 from gramtable.sizes import format_size
 from gramtable.storage.generation import read_manifest
 from gramtable.table import reader_of
-from gramtable_pipeline.cli.common import columns
 from gramtable_pipeline.config import IngestConfig
 from gramtable_pipeline.sources.source import documents_of, find_source
+from gramtable_pipeline.wording import columns
 from gramtable_schemas.arrays import offsets_of, ranges
 
 FILES = (4, 40)

@@ -9,8 +9,8 @@ from benchmarks.serving.common import evict_table, passages_of, table_bytes
 from benchmarks.serving.stepping import step_seconds, twin_of
 from gramtable.sizes import format_size
 from gramtable.table import reader_of
-from gramtable_pipeline.cli.common import columns
 from gramtable_pipeline.models import load_model
+from gramtable_pipeline.wording import columns
 
 TOKENS = 64
 BATCHES = {1: 8, 16: 4}  # by size

@@ -17,9 +17,9 @@ from gramtable.table import reader_of
 from gramtable_pipeline import progress
 from gramtable_pipeline.calibration import views
 from gramtable_pipeline.calibration.fitting import calibrate
-from gramtable_pipeline.cli.common import columns
 from gramtable_pipeline.config import CalibrateConfig
 from gramtable_pipeline.models import load_model
+from gramtable_pipeline.wording import columns
 from gramtable_schemas.arrays import Array
 
 DOCUMENTS, TOKENS, TURN = 20, 192, 16

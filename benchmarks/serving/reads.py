@@ -19,13 +19,14 @@ import numpy as np
 
 from benchmarks.serving.common import evict
 from gramtable.storage import disk as disk_module
-from gramtable.storage.budget import tiers_within
+from gramtable.storage.budget import plan_blocks
 from gramtable.storage.disk import DEPTH, Disk
 from gramtable.storage.generation import Generation
 from gramtable.storage.stores import RowStore
-from gramtable_pipeline.cli.common import columns
+from gramtable.storage.tiers import Tiers
 from gramtable_pipeline.publishing import new_generation, propose
 from gramtable_pipeline.shards import write_blocks
+from gramtable_pipeline.wording import columns
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.blocks import pack_rows
 from gramtable_schemas.manifest import Manifest, Store
@@ -56,7 +57,9 @@ def ours(folder: Path, opened: ExitStack) -> tuple[str, Reader]:
     generation = opened.enter_context(closing(Generation(folder)))
     disk = Disk(generation)
     store = RowStore(generation.manifest.stores["rows"], disk)
-    tiers = opened.enter_context(closing(tiers_within(DRAM_BYTES, disk, [(store.blocks, store.first_records)], 0)))
+    tiers = opened.enter_context(
+        closing(Tiers(disk, *plan_blocks(DRAM_BYTES, [(store.blocks, store.first_records)], 0)))
+    )
     return f"gramtable, {disk.engine_name}", partial(store.read, tiers=tiers)
 
 

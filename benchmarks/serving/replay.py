@@ -8,32 +8,15 @@ import numpy as np
 
 import gramtable
 from benchmarks.serving.common import passages_of
-from gramtable.index.phrases import longest_of
-from gramtable.model.evidence import expert_ids, match_slots
-from gramtable.reader import PhraseReader
 from gramtable.storage.budget import hottest
 from gramtable.storage.policy import Policy
 from gramtable.table import reader_of
-from gramtable_pipeline.cli.common import columns
-from gramtable_schemas.arrays import Array
+from gramtable_pipeline.inspection.caching import traces_of
+from gramtable_pipeline.wording import columns
 
 PINNED_SHARES = (0, 0.25, 0.5, 0.75, 0.9, 1)
 SIZES = (0.01, 0.05, 0.2)
 SCAN_EVERY = 1000  # steps
-
-
-def traces_of(reader: PhraseReader, passages: list[Array]) -> tuple[list[list[int]], list[list[int]]]:
-    assert reader.vector_store
-    blocks, rows = [], []
-    for passage in passages:
-        matches = reader.index.matches(passage, np.arange(len(passage)))
-        for ids, slot in zip(
-            expert_ids(matches, reader.index.max_order), longest_of(match_slots(reader, matches)), strict=True
-        ):
-            rows.append([int(slot)] if slot >= 0 else [])
-            vectors = reader.vector_store.locate(np.array(rows[-1], np.int64))
-            blocks.append(reader.continuation_store.locate(ids[ids >= 0]).blocks + vectors.blocks)
-    return blocks, rows
 
 
 def lru(slots: int) -> Callable[[int], bool]:

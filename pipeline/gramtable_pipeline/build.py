@@ -4,11 +4,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from gramtable.model.tokenizer import load_tokenizer
-from gramtable_pipeline import publishing
+from gramtable_pipeline import progress, publishing
 from gramtable_pipeline.builds.corpus import TableBuild, claimed_work, sources_of
 from gramtable_pipeline.builds.phrases import PhraseBuild
 from gramtable_pipeline.builds.states import StateBuild
 from gramtable_pipeline.config import Config
+from gramtable_pipeline.inspection.report import write_report
+from gramtable_pipeline.work import report_path
 from gramtable_schemas.errors import Error
 
 _BUILDS: dict[str, type[TableBuild]] = {"phrases": PhraseBuild, "states": StateBuild}
@@ -39,7 +41,18 @@ def run_build(config: Config, last_stage: str | None = None) -> bool:
             if "write" in stages:
                 publishing.publish(config.table, build.write)
                 work.published()
+                _write_report(config.table)
     return "write" in stages
+
+
+def _write_report(table: Path) -> None:
+    """The table is whole by now, so a report that can't be written is no failure."""
+    with progress.step("report") as step:
+        try:
+            write_report(table, report_path(table))
+            step.result = str(report_path(table))
+        except OSError as error:
+            step.result = f"not written ({error.strerror}): use gramtable report"
 
 
 def _located(model: str) -> str:

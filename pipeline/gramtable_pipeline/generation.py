@@ -19,7 +19,13 @@ class Sampling(NamedTuple):
     chat: bool
 
 
-def continue_prompt(model: Any, prompt: str, sampling: Sampling) -> str:
+class Continuation(NamedTuple):
+    text: str
+    tokens: list[int]  # the prompt's too
+    new: int
+
+
+def continue_prompt(model: Any, prompt: str, sampling: Sampling) -> Continuation:
     tokenizer = load_pretrained(AutoTokenizer.from_pretrained, model.name_or_path, "tokenizer of the model")
     if not sampling.chat:
         inputs = tokenizer(prompt, return_tensors="pt")
@@ -40,4 +46,4 @@ def continue_prompt(model: Any, prompt: str, sampling: Sampling) -> str:
     output = model.generate(ids, attention_mask=torch.ones_like(ids), max_new_tokens=sampling.max_new_tokens, **options)
     # Decoded with the prompt, because some tokenizers drop a space at the start.
     whole, given = tokenizer.batch_decode([output[0], ids[0]], skip_special_tokens=True)
-    return str(whole[len(given) :])
+    return Continuation(whole[len(given) :], output[0].tolist(), output.shape[1] - ids.shape[1])

@@ -3,9 +3,11 @@
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+
+from gramtable_pipeline.wording import printable
 
 _TERMINAL_SECONDS, _LOG_SECONDS = 1, 20
 _CLEAR_LINE = "\r\033[K"
@@ -24,6 +26,7 @@ class Step:
 
 
 def say(message: str) -> None:
+    message = "\n".join(map(printable, message.split("\n")))
     print(_CLEAR_LINE * sys.stderr.isatty() + message, file=sys.stderr, flush=True)
 
 
@@ -46,13 +49,3 @@ def step(name: str, detail: Callable[[], str] = str) -> Iterator[Step]:
         ticker.join()
         print(_CLEAR_LINE * terminal, end="", file=sys.stderr)
     say(f"{name:<10}{current.seconds:6.1f} s  {current.result}")
-
-
-def describe(counts: Mapping[str, object]) -> str:
-    """`{"held_out": 1200}` reads "1,200 held out"."""
-    return ", ".join(f"{n:,} {name.replace('_', ' ')}" for name, n in counts.items() if isinstance(n, int) and n)
-
-
-def printable(text: str) -> str:
-    """Text from a corpus or a model must not drive the terminal."""
-    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)

@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from gramtable.storage.generation import Generation, read_manifest
@@ -72,6 +73,13 @@ def propose(out: Path, manifest: Manifest) -> str:
     name = PENDING_NAME if (out / MANIFEST_NAME).exists() else MANIFEST_NAME
     write_file(out / name, encode_manifest(manifest))
     return name
+
+
+def note_time(out: Path, manifest_name: str, stage: str, seconds: float) -> None:
+    manifest = read_manifest(out, manifest_name)
+    write_file(
+        out / manifest_name, encode_manifest(replace(manifest, seconds=manifest.seconds | {stage: round(seconds, 2)}))
+    )
 
 
 def publish(out: Path, manifest_name: str) -> None:

@@ -45,6 +45,10 @@ def work_folder(table: Path, setting: str) -> Path:
     return Path(setting).expanduser().resolve() if setting else table.with_name(f"{table.name}.work")
 
 
+def report_path(table: Path) -> Path:
+    return table.with_name(f"{table.name}.report.html")
+
+
 @dataclass(frozen=True)
 class Output:
     """A finished stage."""
@@ -52,6 +56,7 @@ class Output:
     folder: Path
     fingerprint: str
     counts: dict[str, Any]
+    seconds: float = 0
 
 
 class Work:
@@ -85,12 +90,14 @@ class Work:
         """None too if a file has been lost or cut, because Spark would read the rest without a word."""
         folder = self.stage_folder(stage, key)
         done = _read(folder / _DONE)
-        return Output(folder, key, done["counts"]) if done.get("sizes") == _sizes(folder) else None
+        return (
+            Output(folder, key, done["counts"], done.get("seconds", 0)) if done.get("sizes") == _sizes(folder) else None
+        )
 
-    def finish(self, stage: str, key: str, counts: dict[str, Any], family: str = "") -> Output:
-        folder = self.stage_folder(stage, key)
-        write_file(folder / _DONE, json.dumps({"counts": counts, "sizes": _sizes(folder), "family": family}).encode())
-        return Output(folder, key, counts)
+    def finish(self, output: Output, family: str = "") -> Output:
+        done = {"counts": output.counts, "seconds": output.seconds, "sizes": _sizes(output.folder), "family": family}
+        write_file(output.folder / _DONE, json.dumps(done).encode())
+        return output
 
     def relatives(self, stage: str, family: str) -> list[Output]:
         """The finished outputs that were given this family, the newest first."""

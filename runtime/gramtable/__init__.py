@@ -51,7 +51,7 @@ def __getattr__(name: str) -> Any:
 
 
 def open(path: _Path, *, dram: int | str = "256MiB", gpu: int | str = 0, poll: bool = False) -> Table:
-    """Opens a table. `dram` and `gpu` are budgets: bytes, or text such as "1GiB".
+    """Opens a table, from a folder or from hf://OWNER/NAME. `dram` and `gpu` are bytes, or text such as "1GiB".
 
     With `poll`, a kernel thread submits the reads. That takes a core while decoding, and pays for steps of a few ms.
     """

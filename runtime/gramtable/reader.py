@@ -5,7 +5,7 @@ from contextlib import ExitStack
 import numpy as np
 
 from gramtable.index.phrases import PhraseIndex
-from gramtable.storage.budget import Ranked, tiers_within
+from gramtable.storage.budget import Plan, Ranked, plan_blocks
 from gramtable.storage.disk import Disk
 from gramtable.storage.reading import Reader
 from gramtable.storage.stores import RecordStore, RowStore
@@ -37,22 +37,25 @@ class PhraseReader(Reader):
         self.vector_store = RowStore(stores["vectors"], disk) if self.manifest.rows else None
         self.slot_map = self._slot_map(disk, len(self.vector_store or ()))
         for frame in range(-(-self.index.hot_keys // FRAME_PHRASES)):
-            self.index.hold(self._frame(frame, uncached).tokens)
+            self.index.hold(self.frame(frame, uncached).tokens)
 
         ranked: list[Ranked] = [(self.continuation_store.blocks, self.continuation_store.first_records)]
         if vectors := self.vector_store:
             slot_map = self.slot_map  # `self` would make a cycle, and closing would not free the cache
             ranked.append((vectors.blocks, lambda blocks: slot_map.ids(vectors.first_records(blocks))))
         self.ranked_stores = ranked
-        left = self.resources.dram_bytes - self.index.resident_bytes
-        return tiers_within(left, disk, ranked, len(self._phrases.blocks))
+        return Tiers(disk, *self.plan(self.resources.dram_bytes))
 
-    def _frame(self, number: int, tiers: Tiers) -> PhraseColumns:
-        return decode_frame(self._phrases.read(np.array([number]), tiers).values.tobytes())
+    def plan(self, dram_bytes: int) -> Plan:
+        left = dram_bytes - self.index.bytes_within(dram_bytes // _INDEX_SHARE)
+        return plan_blocks(left, self.ranked_stores, len(self._phrases.blocks))
+
+    def frame(self, number: int, tiers: Tiers | None = None) -> PhraseColumns:
+        return decode_frame(self._phrases.read(np.array([number]), tiers or self.tiers).values.tobytes())
 
     def phrase(self, phrase_id: int) -> Phrase:
         frame, place = divmod(phrase_id, FRAME_PHRASES)
-        return self._frame(frame, self.tiers).phrase(place)
+        return self.frame(frame).phrase(place)
 
     def continuations(self, ids: Array) -> Continuations:
         return decode_continuations(self.continuation_store.read(ids, self.tiers))

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from gramtable.storage.budget import tiers_within
+from gramtable.storage.budget import plan_blocks
 from gramtable.storage.disk import Disk
 from gramtable.storage.reading import Reader
 from gramtable.storage.stores import RowStore
@@ -30,7 +30,7 @@ class RowReader(Reader):
         self.slot_map = self._slot_map(disk, len(store))
         hot = store.blocks_for(self.slot_map.listed)  # only these are in any order, so only these are worth pinning
         ranked = (store.blocks, lambda blocks: store.first_records(min(blocks, hot)))
-        return tiers_within(self.resources.dram_bytes - self.index_bytes, disk, [ranked], 0)
+        return Tiers(disk, *plan_blocks(self.resources.dram_bytes - self.index_bytes, [ranked], 0))
 
     @property
     def index_bytes(self) -> int:

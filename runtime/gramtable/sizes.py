@@ -1,6 +1,7 @@
-"""Byte sizes as people write them."""
+"""Sizes and counts as people give them."""
 
 import re
+from numbers import Integral
 
 from gramtable_schemas.errors import Error
 
@@ -14,6 +15,11 @@ def parse_size(size: int | str, name: str) -> int:
     number, prefix, binary = found.groups()
     power = "kmgt".index(prefix.lower()) + 1 if prefix else 0
     return int(float(number) * (1024 if binary else 1000) ** power)
+
+
+def check_count(name: str, value: object) -> None:
+    if not isinstance(value, Integral) or int(value) < 1:
+        raise Error(f"{name} must be a whole number above 0, not {value!r}.")
 
 
 def format_size(size: float) -> str:

@@ -2,11 +2,12 @@
 
 from contextlib import ExitStack
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from gramtable.neighbors import NeighborIndex
-from gramtable.storage.budget import tiers_within
+from gramtable.neighbors import index_shards, search
+from gramtable.storage.budget import plan_blocks
 from gramtable.storage.disk import Disk
 from gramtable.storage.reading import Reader
 from gramtable.storage.stores import RecordStore, RowStore
@@ -26,19 +27,21 @@ class StateReader(Reader):
         self._states = RowStore(self.manifest.stores["states"], disk)
         self._chunks = RecordStore(self.manifest.stores["chunks"], disk)
         # Nothing tells which chunks will be asked for, so none is pinned.
-        return tiers_within(self.resources.dram_bytes, disk, [], len(self._states.blocks) + len(self._chunks.blocks))
+        return Tiers(
+            disk, *plan_blocks(self.resources.dram_bytes, [], len(self._states.blocks) + len(self._chunks.blocks))
+        )
 
     @property
     def index_bytes(self) -> int:
         return sum(file.size for file in self.manifest.neighbors)
 
     @cached_property
-    def _keys(self) -> NeighborIndex:
-        return NeighborIndex(self.generation)
+    def _keys(self) -> list[Any]:
+        return list(index_shards(self.generation))
 
     def nearest(self, query: Array, k: int) -> list[tuple[int, float]]:
         """A chunk has several keys, and scores as the nearest of them does."""
-        ids, scores = self._keys.search(query, k * self.manifest.counts["keys"]["layout"]["per_chunk"])
+        ((ids, scores),) = search(self._keys, query[None], k * self.manifest.counts["keys"]["layout"]["per_chunk"])
         firsts = np.sort(np.unique(ids, return_index=True)[1])[:k]
         return list(zip(ids[firsts].tolist(), scores[firsts].tolist(), strict=True))
 

@@ -1,12 +1,12 @@
 """The public face of an open table."""
 
 import os
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gramtable.hub import local_folder
 from gramtable.index.phrases import longest_of
 from gramtable.reader import PhraseReader
 from gramtable.storage.reading import Resources
@@ -23,7 +23,7 @@ class Table:
     """Phrases numbered by falling count. Made by `gramtable.open`."""
 
     def __init__(self, path: str | os.PathLike[str], *, dram: int | str, gpu: int | str, poll: bool = False) -> None:
-        self._path = Path(path).expanduser()
+        self._path = local_folder(path)
         self._reader: PhraseReader | None = PhraseReader(self._path, Resources.parse(dram, gpu, poll))
 
     def __len__(self) -> int:

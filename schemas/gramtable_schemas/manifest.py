@@ -79,6 +79,7 @@ class Manifest:
     neighbors: tuple[File, ...] = ()
     matrix: Matrix | None = None
     states: StateFormat | None = None
+    seconds: dict[str, float] = field(default_factory=dict, compare=False)
 
     def parts(self) -> dict[str, tuple[File, ...]]:
         """Every file of the generation, by the part it belongs to."""

@@ -24,15 +24,6 @@ def test_inspect(cli, table_folder, naive, model_folder):
     assert f"{len(naive.phrases):,}" in cli("inspect", table_folder).out
 
 
-def test_lookup(cli, table_folder, naive, tokenizer):
-    phrase = tuple(tokenizer(" of the message")["input_ids"])
-    last = json.loads(cli("lookup", table_folder, " of the message", "--json").out)[-1]["phrase"]
-    assert (last["id"], last["count"]) == (naive.ids[phrase], naive.counts[phrase])
-    printed = cli("lookup", table_folder, " of the message\x1b[2J").out
-    assert "' of the message'" in printed
-    assert "\x1b" not in printed
-
-
 def test_generate_shows_both_sides(cli, table_folder, table, model, tokenizer):
     def continuation():
         ids = tokenizer("Return the", return_tensors="pt")["input_ids"]
@@ -95,6 +86,7 @@ def test_spark_submit_runs_some_stages_and_the_command_does_the_rest(texts, toke
     )
     assert [line.split()[0] for line in rest.stderr.splitlines() if "..." not in line] == [
         *(stage for stage in PhraseBuild.stages if stage != "embed"),
+        "report",
         "total",
     ]
     assert rest.stderr.count("reused") == 4

@@ -21,7 +21,8 @@ from gramtable_pipeline.sources.source import Source, find_source
 from gramtable_pipeline.spark import plain_errors, read_parquet, start_session, task_progress, uri
 from gramtable_pipeline.stages import ingest, select, tokenize
 from gramtable_pipeline.tokens import stored_vocabulary
-from gramtable_pipeline.work import Output, Work, fingerprint, work_folder
+from gramtable_pipeline.wording import describe
+from gramtable_pipeline.work import Output, Work, fingerprint, report_path, work_folder
 from gramtable_schemas import stages as schemas
 from gramtable_schemas.errors import Error
 from gramtable_schemas.manifest import Manifest
@@ -31,7 +32,7 @@ def sources_of(config: Config) -> list[Source]:
     if not config.input:
         raise Error("A build needs a corpus: give --input PATH.")
     # The table may lie inside an input folder, and is no part of the corpus.
-    outside = (config.table, work_folder(config.table, config.work)) if config.out else ()
+    outside = (config.table, work_folder(config.table, config.work), report_path(config.table)) if config.out else ()
     return [find_source(name, config.ingest, outside) for name in config.input]
 
 
@@ -47,6 +48,7 @@ class CorpusBuild:
     def __init__(self, config: Config, sources: list[Source], work: Work, tokenizer: Any) -> None:
         self.config, self.sources, self.work = config, sources, work
         self.vocabulary = stored_vocabulary(tokenizer, config.model, work.folder)
+        self.seconds: dict[str, float] = {}  # by stage
         work.use(self.vocabulary.info.fingerprint)
 
     @cached_property
@@ -116,14 +118,16 @@ class CorpusBuild:
     ) -> Output:
         self.work.use(key)
         if output := self.work.finished(name, key):
-            progress.say(f"{name:<10}{'reused':>8}  {progress.describe(output.counts)}")
-            return self.work.finish(name, key, output.counts, family)  # it is the newest of its family again
+            progress.say(f"{name:<10}{'reused':>8}  {describe(output.counts)}")
+            self._note_time(name, output.seconds)
+            return self.work.finish(output, family)  # it is the newest of its family again
         with self._running(name) as step:
             folder, frame = self.work.stage_folder(name, key), run()
             frame.write.mode("overwrite").parquet(uri(folder))
             self.spark.catalog.clearCache()
-            output = self.work.finish(name, key, count(read_parquet(self.spark, frame.schema, folder)), family)
-            step.result = progress.describe(output.counts)
+            counts = count(read_parquet(self.spark, frame.schema, folder))
+            output = self.work.finish(Output(folder, key, counts, step.seconds), family)
+            step.result = describe(output.counts)
         return output
 
     @contextmanager
@@ -132,6 +136,10 @@ class CorpusBuild:
             spark = self.spark
             with progress.step(name, lambda: task_progress(spark)) as step:
                 yield step
+        self._note_time(name, step.seconds)
+
+    def _note_time(self, name: str, seconds: float) -> None:
+        self.seconds[name] = round(self.seconds.get(name, 0) + seconds, 2)
 
     def _read(self, schema: pa.Schema, *outputs: Output) -> DataFrame:
         return read_parquet(self.spark, ddl(schema), *(output.folder for output in outputs))
@@ -163,7 +171,7 @@ class TableBuild(CorpusBuild, ABC):
             manifest = self._write_generation(publishing.new_generation(out))
             shaping = {section: asdict(getattr(self.config, section)) for section in self.sections}
             step.result = manifest.generation
-            return publishing.propose(out, replace(manifest, fingerprint=key, settings=shaping))
+        return publishing.propose(out, replace(manifest, fingerprint=key, settings=shaping, seconds=self.seconds))
 
 
 def summed(outputs: Collection[Output]) -> dict[str, int]:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pyspark.sql import DataFrame
 
+from gramtable_pipeline import publishing
 from gramtable_pipeline.builds.corpus import TableBuild, summed
 from gramtable_pipeline.config import Config
 from gramtable_pipeline.encoder import check_encoder
@@ -104,4 +105,5 @@ class PhraseBuild(TableBuild):
 
     @cached_property
     def calibrate(self) -> None:
-        calibrate.calibrate_once(self.config.table, self.write, self.config)
+        if seconds := calibrate.calibrate_once(self.config.table, self.write, self.config):
+            publishing.note_time(self.config.table, self.write, "calibrate", seconds)

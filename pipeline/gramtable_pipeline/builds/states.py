@@ -75,13 +75,14 @@ class StateBuild(TableBuild):
         found = [states.finished_shard(folder, shard) for shard in range(-(-count // size))]
         if all(found):
             progress.say(f"{'states':<10}{'reused':>8}  {count:,} states")
+            self._note_time("states", earlier.seconds if (earlier := self.work.finished("states", key)) else 0)
             return Output(folder, key, {"shards": [asdict(shard) for shard in found if shard]})
         with self._running("states") as step:
             chunks, batch_size = self._read(schemas.CHUNKS, self.chunk), self.config.states.batch_size
             parts = written_parts(states.run_model(chunks, folder, self.state_format, count, batch_size))
             remove_drafts(folder)
             step.result = f"{count:,} states"
-        return Output(folder, key, {"shards": parts["states"]})
+        return self.work.finish(Output(folder, key, {"shards": parts["states"]}, step.seconds))
 
     def _table_key(self) -> str:
         return fingerprint(self.embed.fingerprint, self.states.fingerprint)

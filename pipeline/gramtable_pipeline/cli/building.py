@@ -9,9 +9,10 @@ from typing import Any
 from gramtable.extras import needs_extra
 from gramtable.sizes import format_size
 from gramtable_pipeline import progress
-from gramtable_pipeline.cli.common import Commands, columns, show
-from gramtable_pipeline.cli.summary import summarize
+from gramtable_pipeline.cli.common import Commands, show
 from gramtable_pipeline.config import Config, load_config, settings_of
+from gramtable_pipeline.inspection.summary import summarize
+from gramtable_pipeline.wording import columns
 
 
 def add_commands(commands: Commands) -> None:

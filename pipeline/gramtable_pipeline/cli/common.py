@@ -2,10 +2,11 @@
 
 import argparse
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from gramtable.hub import local_folder
 from gramtable_pipeline.config import Config, load_config
 from gramtable_schemas.errors import Error
 
@@ -14,9 +15,14 @@ Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
 def table_command(commands: Commands, name: str, run: Callable[[argparse.Namespace], None]) -> argparse.ArgumentParser:
     parser = commands.add_parser(name, help=run.__doc__, description=run.__doc__)
-    parser.add_argument("table", type=Path, metavar="TABLE", help="the table's folder")
+    parser.add_argument("table", type=Path, metavar="TABLE", help="the table's folder, or hf://OWNER/NAME")
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
-    parser.set_defaults(run=run)
+
+    def run_on_folder(arguments: argparse.Namespace) -> None:
+        arguments.table = local_folder(arguments.table)
+        run(arguments)
+
+    parser.set_defaults(run=run_on_folder)
     return parser
 
 
@@ -44,12 +50,3 @@ def settings_for(arguments: argparse.Namespace, *starts: str) -> Config:
 
 def show(arguments: argparse.Namespace, result: Any, text: str) -> None:
     print(json.dumps(result, indent=2) if arguments.json else text)
-
-
-def columns(rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-
-
-def perplexity_change(bare: float, memory: float) -> str:
-    return f"{bare:.2f} without the memory, {memory:.2f} with it ({memory / bare - 1:+.1%})"

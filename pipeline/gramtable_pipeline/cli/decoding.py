@@ -12,17 +12,8 @@ import gramtable
 from gramtable.extras import needs_extra
 from gramtable.table import reader_of
 from gramtable_pipeline import progress
-from gramtable_pipeline.cli.common import (
-    Commands,
-    columns,
-    perplexity_change,
-    positive,
-    settings_for,
-    show,
-    table_command,
-    utf8,
-)
-from gramtable_pipeline.progress import printable
+from gramtable_pipeline.cli.common import Commands, positive, settings_for, show, table_command, utf8
+from gramtable_pipeline.wording import columns, perplexity_change, printable
 
 
 def add_commands(commands: Commands) -> None:
@@ -32,6 +23,7 @@ def add_commands(commands: Commands) -> None:
     generate.add_argument("--temperature", type=float, default=0, help="above 0 samples; the default is greedy")
     generate.add_argument("--seed", type=int, default=0, help="for sampling")
     generate.add_argument("--chat", action="store_true", help="send the prompt through the model's chat template")
+    generate.add_argument("--explain", action="store_true", help="show which phrases changed which tokens")
 
     evaluate = table_command(commands, "eval", _evaluate)
     evaluate.add_argument("text", nargs="*", metavar="PATH", help="text that the table was not built from")
@@ -76,19 +68,25 @@ def _generate(arguments: argparse.Namespace) -> None:
     with _table_and_model(arguments) as (table, model):
         from gramtable_pipeline.evaluation.variants import with_and_without
         from gramtable_pipeline.generation import Sampling, continue_prompt
+        from gramtable_pipeline.inspection.explanation import explain, render_changes
 
         sampling = Sampling(arguments.max_new_tokens, arguments.temperature, arguments.seed, arguments.chat)
-        with with_and_without(model, table, arguments.methods)["memory"]():
-            with_memory = continue_prompt(model, arguments.prompt, sampling)
-        bare = continue_prompt(model, arguments.prompt, sampling)
+        memory = with_and_without(model, table, arguments.methods)["memory"]
+        with memory():
+            helped = continue_prompt(model, arguments.prompt, sampling)
+        bare, with_memory = continue_prompt(model, arguments.prompt, sampling).text, helped.text
+        changes = explain(model, table, memory, helped.tokens, helped.new) if arguments.explain else None
     width = max(20, shutil.get_terminal_size().columns // 2 - 2)
     sides = [
         [title, "-" * width]
         + [line for part in (arguments.prompt + text).split("\n") for line in textwrap.wrap(printable(part), width)]
         for title, text in (("Without the memory", bare), ("With the memory", with_memory))
     ]
-    result = {"prompt": arguments.prompt, "bare": bare, "memory": with_memory}
-    show(arguments, result, columns(list(zip_longest(*sides, fillvalue=""))))
+    result: dict[str, Any] = {"prompt": arguments.prompt, "bare": bare, "memory": with_memory}
+    shown = columns(list(zip_longest(*sides, fillvalue="")))
+    if changes is not None:
+        result["changes"], shown = changes, f"{shown}\n\n{render_changes(changes, helped.new)}"
+    show(arguments, result, shown)
 
 
 def _evaluate(arguments: argparse.Namespace) -> None:

@@ -1,24 +1,40 @@
-"""`inspect`, `verify` and `lookup`: the commands that read a table and run no model."""
+"""The commands that read a table and run no language model."""
 
 import argparse
 from contextlib import closing
-from typing import Any
+from pathlib import Path
 
 import gramtable
 from gramtable.extras import needs_extra
 from gramtable.sizes import format_size
 from gramtable.storage.generation import Generation
+from gramtable.storage.reading import Resources
 from gramtable.table import reader_of
-from gramtable_pipeline.cli.common import Commands, columns, show, table_command, utf8
-from gramtable_pipeline.cli.summary import summarize
-
-_SHOWN_CONTINUATIONS = 4
+from gramtable_pipeline.cli.common import Commands, positive, show, table_command, utf8
+from gramtable_pipeline.inspection.summary import summarize
+from gramtable_schemas.manifest import GENERATION_NAME, MANIFEST_NAME
 
 
 def add_commands(commands: Commands) -> None:
     table_command(commands, "inspect", _inspect)
     table_command(commands, "verify", _verify)
-    table_command(commands, "lookup", _lookup).add_argument("text", type=utf8, metavar="TEXT")
+    report = table_command(commands, "report", _report)
+    report.add_argument("--out", required=True, type=Path, metavar="FILE", help="the page to write")
+
+    lookup = table_command(commands, "lookup", _lookup)
+    lookup.add_argument("text", type=utf8, metavar="TEXT")
+    lookup.add_argument(
+        "--dram", default="256MiB", metavar="SIZE", help="the budget to show tiers for (default: 256MiB)"
+    )
+    lookup.add_argument("--gpu", default="0", metavar="SIZE", help="the same for the GPU (default: 0)")
+
+    neighbors = table_command(commands, "neighbors", _neighbors)
+    neighbors.add_argument("text", type=utf8, metavar="TEXT")
+    neighbors.add_argument("-k", "--limit", type=positive, default=10, metavar="N", help="how many (default: 10)")
+    neighbors.add_argument("--encoder", help="where the table's encoder is, if it has moved")
+
+    export = table_command(commands, "export", _export)
+    export.add_argument("--out", required=True, type=Path, metavar="PATH", help="a new folder, or a .parquet file")
 
 
 def _inspect(arguments: argparse.Namespace) -> None:
@@ -36,27 +52,45 @@ def _verify(arguments: argparse.Namespace) -> None:
     show(arguments, {"ok": True, "files": len(files), "bytes": size}, text)
 
 
+def _report(arguments: argparse.Namespace) -> None:
+    """Write one HTML page about a table."""
+    with needs_extra("build", "gramtable report"):
+        from gramtable_pipeline.inspection.report import write_report
+    out = _outside_table(arguments)
+    if out.is_dir():
+        raise gramtable.Error(f"{out} is a folder. Give --out a file's name, such as report.html.")
+    write_report(arguments.table, out)
+    show(arguments, {"out": str(out)}, f"Wrote {out}.")
+
+
 def _lookup(arguments: argparse.Namespace) -> None:
-    """Show the longest phrase that ends at each token of a text, and what tends to follow it."""
+    """Mark the phrases that a text matches, with their rank, count, tier and likely next tokens."""
     with needs_extra("model", "gramtable lookup"):
-        from gramtable.model.tokenizer import plain_tokenizer
+        from gramtable_pipeline.inspection.lookup import look_up
     with gramtable.open(arguments.table, dram=0) as table:
-        tokenizer = plain_tokenizer(reader_of(table).tokenizer_json())
+        show(arguments, *look_up(table, arguments.text, Resources.parse(arguments.dram, arguments.gpu)))
 
-        def spell(token: int) -> str:
-            return str(tokenizer.decode([token], skip_special_tokens=False))
 
-        tokens = tokenizer.encode(arguments.text, add_special_tokens=False).ids
-        found: list[dict[str, Any]] = []
-        rows = [("token", "longest phrase", "ID", "count", "followed by")]
-        for token, phrase_id in zip(tokens, table.match(tokens).tolist(), strict=True):
-            if phrase_id < 0:
-                found.append({"token": spell(token), "phrase": None})
-                rows.append((repr(spell(token)), "-", "", "", ""))
-                continue
-            phrase = table.phrase(phrase_id)
-            following = [(spell(int(t)), int(n)) for t, n in zip(*table.continuations(phrase_id), strict=True)]
-            found.append({"token": spell(token), "phrase": {"id": phrase_id, **vars(phrase), "next": following}})
-            likeliest = ", ".join(f"{text!r} {n:,}" for text, n in following[:_SHOWN_CONTINUATIONS])
-            rows.append((repr(spell(token)), repr(phrase.text), str(phrase_id), f"{phrase.count:,}", likeliest))
-    show(arguments, found, columns(rows))
+def _neighbors(arguments: argparse.Namespace) -> None:
+    """Find the phrases, or a state table's chunks, that are nearest in meaning to a text."""
+    with needs_extra("search", "gramtable neighbors"):
+        from gramtable_pipeline.inspection.meaning import nearest
+    show(arguments, *nearest(arguments.table, arguments.text, arguments.limit, arguments.encoder))
+
+
+def _export(arguments: argparse.Namespace) -> None:
+    """Write a table's phrases, counts and vectors as Parquet."""
+    with needs_extra("build", "gramtable export"):
+        from gramtable_pipeline.inspection.export import export
+    out = _outside_table(arguments)
+    with gramtable.open(arguments.table, dram=0) as table:
+        files, phrases = export(reader_of(table), out), len(table)
+    show(arguments, {"out": str(out), "files": files, "phrases": phrases}, f"Wrote {phrases:,} phrases to {out}.")
+
+
+def _outside_table(arguments: argparse.Namespace) -> Path:
+    out: Path = arguments.out.expanduser().resolve()
+    table = arguments.table.resolve()
+    if out.is_relative_to(table) and (out.name == MANIFEST_NAME or GENERATION_NAME.match(str(out.relative_to(table)))):
+        raise gramtable.Error(f"{out} is part of the table. Choose another --out.")
+    return out

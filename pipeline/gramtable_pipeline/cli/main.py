@@ -39,6 +39,8 @@ def run_pack_job() -> int:
 
 def _run(arguments: argparse.Namespace) -> int:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: progress.say(f"warning: {message}")

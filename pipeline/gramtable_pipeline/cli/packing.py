@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from gramtable_pipeline.cli.common import Commands, settings_for, show
-from gramtable_pipeline.cli.summary import summarize
+from gramtable_pipeline.inspection.summary import summarize
 from gramtable_schemas.hashing import decode_hashing
 
 

@@ -18,6 +18,7 @@ from transformers import AutoTokenizer, set_seed
 from gramtable.model.tokenizer import load_pretrained
 from gramtable_pipeline import progress
 from gramtable_pipeline.evaluation.task_samples import Sample
+from gramtable_pipeline.wording import describe
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.errors import Error
 
@@ -71,7 +72,7 @@ class Scorer:
                     f"The harness can't score a question ({error!r}). Check that each has choices, and that they fit "
                     "the model's context."
                 ) from error
-            step.result = progress.describe({"questions": sum(map(len, documents.values())), "tokens": self.tokens})
+            step.result = describe({"questions": sum(map(len, documents.values())), "tokens": self.tokens})
         return [
             np.concatenate([_values(name, logged["samples"][name], sample.metric) for name in sample.tasks])
             for sample in samples

@@ -7,9 +7,9 @@ import numpy as np
 
 from gramtable.extras import needs_extra
 from gramtable_pipeline import progress
-from gramtable_pipeline.cli.common import columns
 from gramtable_pipeline.evaluation.intervals import interval, resampled_means
 from gramtable_pipeline.evaluation.variants import Variants
+from gramtable_pipeline.wording import columns, printable
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.errors import Error
 
@@ -79,7 +79,7 @@ def render_tasks(result: Mapping[str, Any]) -> str:
     rows = [["task", "questions", "metric", *result["mean"]["variants"]]]
     for name, task in result["tasks"].items():
         size = f"{task['questions']:,} of {task['total']:,}"
-        rows.append([progress.printable(name), size, task["metric"], *map(_cell, task["variants"].values())])
+        rows.append([printable(name), size, task["metric"], *map(_cell, task["variants"].values())])
     if len(result["tasks"]) > 1:
         rows.append(["mean", f"{result['mean']['questions']:,}", "", *map(_cell, result["mean"]["variants"].values())])
     note = f"\nScores are times 100. In brackets: the difference to {result['baseline']}, and its 95% interval."

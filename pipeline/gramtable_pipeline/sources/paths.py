@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gramtable_pipeline import progress
+from gramtable_pipeline.wording import printable
 from gramtable_schemas.errors import Error
 
 
@@ -28,7 +29,7 @@ def _visible_files(root: Path) -> Iterator[Path]:
             if path.is_file():
                 yield path
             elif not path.is_dir():
-                progress.say(f"warning: passed over {progress.printable(str(path))}: it is a broken link or a pipe")
+                progress.say(f"warning: passed over {printable(str(path))}: it is a broken link or a pipe")
             elif (folder := path.resolve()) not in entered:
                 entered.add(folder)
                 waiting += sorted((inner for inner in path.iterdir() if not _is_hidden(inner)), reverse=True)

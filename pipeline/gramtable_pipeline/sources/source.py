@@ -11,6 +11,7 @@ from gramtable_pipeline.sources.readers import huggingface
 from gramtable_pipeline.sources.reading import parts_of, read_part
 from gramtable_pipeline.sources.records import Document, Malformed, Part
 from gramtable_pipeline.sources.tally import SHOWN_MALFORMED, Tally, describe_malformed, giving_up_early
+from gramtable_pipeline.wording import describe
 from gramtable_schemas.errors import Error
 
 
@@ -36,11 +37,11 @@ class Source:
 
 
 def find_source(name: str, config: IngestConfig, outside: Collection[Path] = ()) -> Source:
-    """Files in the folders `outside` are passed over."""
+    """The files and folders `outside` are passed over."""
     if name.startswith(huggingface.PREFIX):
         parts, revision = huggingface.hub_parts(name, config)
         return Source(name, parts, [], revision)
-    files = [file for file in files_of(name) if set(outside).isdisjoint(file.resolve().parents)]
+    files = [file for file in files_of(name) if set(outside).isdisjoint([file.resolve(), *file.resolve().parents])]
     stamps = tuple(map(_stamp, files))
     return Source(name, parts_of(files, config), files, stamps=stamps)
 
@@ -62,4 +63,4 @@ def documents_of(source: Source, config: IngestConfig) -> Iterator[Document]:
                 progress.say(f"warning: set aside {describe_malformed(part.file, record)}")
     tally.check(source.name, config)
     if tally.skipped or tally.malformed:
-        progress.say(f"{source.name}: {progress.describe(tally.counts())}")
+        progress.say(f"{source.name}: {describe(tally.counts())}")

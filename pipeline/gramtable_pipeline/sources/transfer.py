@@ -14,6 +14,7 @@ from urllib.error import HTTPError, URLError
 from urllib.request import Request, urlopen
 
 from gramtable_pipeline import progress
+from gramtable_pipeline.wording import printable
 from gramtable_schemas.errors import Error
 
 T = TypeVar("T")
@@ -126,14 +127,14 @@ def _retrying(url: str, attempt: Callable[[], T], reached: Callable[[], int]) ->
             return attempt()
         except HTTPError as error:
             error.close()
-            cause = progress.printable(f"the server answers {error.code} {error.reason}")
+            cause = printable(f"the server answers {error.code} {error.reason}")
             if error.code < HTTPStatus.INTERNAL_SERVER_ERROR and error.code not in _PASSING:
                 kind = NotFound if error.code == HTTPStatus.NOT_FOUND else Error
                 raise kind(f"Can't download {url}: {cause}. Give another address with --url.") from error
         except IncompleteRead:
             cause = "the connection dropped"
         except (OSError, HTTPException) as error:
-            cause = progress.printable(str(error.reason if isinstance(error, URLError) else error))
+            cause = printable(str(error.reason if isinstance(error, URLError) else error))
         if reached() > furthest:
             furthest, pauses = reached(), iter(PAUSES)
         if (pause := next(pauses, None)) is None:

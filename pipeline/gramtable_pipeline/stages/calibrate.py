@@ -13,11 +13,12 @@ from gramtable_schemas.errors import Error
 _CACHE_BYTES = 256 << 20
 
 
-def calibrate_once(out: Path, manifest_name: str, config: Config) -> None:
+def calibrate_once(out: Path, manifest_name: str, config: Config) -> float | None:
+    """Returns the seconds that it took, if there was anything to do."""
     with closing(PhraseReader(out, Resources(_CACHE_BYTES), manifest_name)) as reader:
         if "held_out" not in reader.manifest.files:
             progress.say(f"{'calibrate':<10}{'skipped':>8}  no document was held out, so attach will use default gates")
-            return
+            return None
         # Imported here, so that the stages that run no model don't wait for torch.
         from gramtable.model.identity import calibration_for
         from gramtable_pipeline.calibration.fitting import calibrate
@@ -31,5 +32,6 @@ def calibrate_once(out: Path, manifest_name: str, config: Config) -> None:
             known = calibration_for(model, reader.generation.calibrations())
             if known and all(known.figures.get(key) == value for key, value in asdict(config.calibrate).items()):
                 step.result = "reused"
-            else:
-                calibrate(model, reader, config.calibrate, step)
+                return None
+            calibrate(model, reader, config.calibrate, step)
+        return step.seconds

@@ -18,6 +18,7 @@ from gramtable_pipeline.sources.reading import read_part
 from gramtable_pipeline.sources.records import Document, Malformed, Part, Record, Skipped
 from gramtable_pipeline.sources.tally import SHOWN_MALFORMED, FileTally, Tally, describe_malformed, giving_up_early
 from gramtable_pipeline.spark import uri
+from gramtable_pipeline.wording import printable
 from gramtable_schemas.stages import INGESTED
 
 _BATCH_CHARACTERS = 8 << 20
@@ -33,7 +34,7 @@ def ingest(spark: SparkSession, parts: list[Part], config: IngestConfig, sizing:
         own = [part for batch in batches for task in batch["id"].to_pylist() for part in shares.value[task]]
         rows, characters = [], 0
         for part in own:
-            file = progress.printable(part.file)
+            file = printable(part.file)
             for record in giving_up_early(read_part(part, config), part.file, config):
                 rows.append({"file": file, **_row(record)})
                 characters += len(rows[-1].get("text", "")) + _ROW_OVERHEAD
@@ -61,7 +62,7 @@ def _row(record: Record) -> dict[str, Any]:
         return {"hash": xxhash.xxh3_128_digest(record.text.encode()), **record._asdict()}
     if isinstance(record, Skipped):
         return {"skipped": record.reason}
-    return {"position": progress.printable(record.position), "reason": progress.printable(record.reason)}
+    return {"position": printable(record.position), "reason": printable(record.reason)}
 
 
 def count_ingested(ingested: DataFrame, source: str, config: IngestConfig, set_aside: Path) -> dict[str, Any]:

@@ -10,11 +10,13 @@ from pyspark.sql import functions as F
 
 from gramtable_pipeline.files import write_file
 from gramtable_pipeline.frames import ragged, write_shards
+from gramtable_pipeline.shards import rows_per_shard
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.manifest import File
 from gramtable_schemas.rows import RowFormat, decode_vectors
 
-_SHARD_BYTES = 256 << 20  # of the vectors that a task takes
+_MOST_EXACT = 20_000
+_TRAINING_VECTORS = 4096  # FAISS uses 256 for each of a code's 16 values
 _ADDED_AT_ONCE = 1 << 16
 
 
@@ -22,6 +24,21 @@ def exact_index(row_format: RowFormat) -> Array:
     """An empty one, as bytes."""
     codes = "Flat" if row_format.dtype == "float32" else "SQfp16"
     return _bytes_of(faiss.index_factory(row_format.dim, f"IDMap,{codes}", faiss.METRIC_INNER_PRODUCT))
+
+
+def index_for(vectors: DataFrame, row_format: RowFormat, count: int) -> Array:
+    """An empty one, as bytes. For many vectors it keeps 4 bits for each two values, and is trained on a sample.
+
+    It has no inverted lists: scanning such codes takes less time than reading them from disk.
+    """
+    if count <= _MOST_EXACT:
+        return exact_index(row_format)
+    sample = vectors.where(F.col("slot") % max(1, count // _TRAINING_VECTORS) == 0).select("slot", "row")
+    rows = ragged(sample.toArrow().sort_by("slot")["row"]).values.reshape(-1, row_format.row_bytes)
+    codes = row_format.dim if row_format.dim % 2 else row_format.dim // 2
+    index = faiss.index_factory(row_format.dim, f"IDMap,PQ{codes}x4fs", faiss.METRIC_INNER_PRODUCT)
+    index.train(decode_vectors(rows, row_format))
+    return _bytes_of(index)
 
 
 def fill(vectors: DataFrame, empty: Array, row_format: RowFormat, slots: int, folder: Path) -> DataFrame:
@@ -35,7 +52,7 @@ def fill(vectors: DataFrame, empty: Array, row_format: RowFormat, slots: int, fo
             index.add_with_ids(decode_vectors(values[some], row_format), ids[some])
         return {"neighbors": write_file(folder / f"neighbors-{shard:05}.faiss", _bytes_of(index).data)}
 
-    size = _SHARD_BYTES // row_format.row_bytes
+    size = rows_per_shard(slots, row_format.row_bytes)
     return write_shards(vectors.select("slot", "id", "row"), F.expr(f"slot div {size}"), -(-slots // size), write)
 
 

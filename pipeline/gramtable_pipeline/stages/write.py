@@ -17,6 +17,7 @@ from gramtable_pipeline.config import Config
 from gramtable_pipeline.files import write_file
 from gramtable_pipeline.frames import ragged, write_shards, written_parts
 from gramtable_pipeline.shards import LMDB_VERSION, phrases_per_shard, rows_per_shard, write_blocks, write_index
+from gramtable_pipeline.stages import neighbors
 from gramtable_pipeline.tokens import Vocabulary
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.blocks import pack_records, pack_rows
@@ -50,12 +51,15 @@ def write_generation(folder: Path, contents: Contents, config: Config) -> Manife
         written = written.union(_write_vectors(contents.embedded, folder, embedding))
         record_bytes["vectors"] = embedding["layout"]["row_bytes"]
         rows = vector_format_of(config.embed.dtype, record_bytes["vectors"])
+        empty = neighbors.index_for(contents.embedded, rows, embedding["vectors"])
+        written = written.union(neighbors.fill(contents.embedded, empty, rows, embedding["vectors"], folder))
     parts = written_parts(written)
 
     files = {"tokenizer": write_file(folder / "tokenizer.json", vocabulary.path.read_bytes())}
     if any(len(passage) > 1 for passage in passages(contents.held_out)):
         files["held_out"] = write_file(folder / "held-out.zst", encode_held_out(contents.held_out))
     index_shards = tuple(IndexShard(**entry) for entry in parts.pop("index"))
+    neighbor_shards = tuple(File(**entry) for entry in parts.pop("neighbors", ()))
     longest = max(map(int, ranking["by_length"]))
     return Manifest(
         kind=config.kind,
@@ -72,6 +76,7 @@ def write_generation(folder: Path, contents: Contents, config: Config) -> Manife
         rows=rows,
         encoder=config.embed.encoder if rows else None,
         counts=contents.counts,
+        neighbors=neighbor_shards,
     )
 
 

@@ -44,12 +44,23 @@ class PhraseIndex:
         self._splits = [bytes.fromhex(shard.first_key) for shard in index.shards[1:]]
         self._shards = [open_shard(generation, shard) for shard in index.shards]
         self._hot: dict[bytes, bytes] = {}
-        leaves_fit = sum(shard.size for shard in index.shards) // BLOCK_BYTES * BYTES_PER_LEAF <= dram_bytes
-        self._leaves = Leaves(
-            (generation.descriptor(shard), bytes.fromhex(shard.first_key)) for shard in index.shards if leaves_fit
+        self._pages, self._entries = (
+            sum(shard.size for shard in index.shards) // BLOCK_BYTES,
+            generation.manifest.entries,
         )
-        affordable = (dram_bytes - self.resident_bytes) // _BYTES_PER_HOT_KEY
-        self.hot_keys = max(0, min(affordable, _MOST_HOT_KEYS, generation.manifest.entries))
+        leaves, self.hot_keys = self._affordable(dram_bytes)
+        self._leaves = Leaves(
+            (generation.descriptor(shard), bytes.fromhex(shard.first_key)) for shard in index.shards if leaves
+        )
+
+    def _affordable(self, dram_bytes: int) -> tuple[int, int]:
+        """Leaves, of which it holds all or none, and hot keys."""
+        leaves = self._pages * (self._pages * BYTES_PER_LEAF <= dram_bytes)
+        return leaves, min((dram_bytes - leaves * BYTES_PER_LEAF) // _BYTES_PER_HOT_KEY, _MOST_HOT_KEYS, self._entries)
+
+    def bytes_within(self, dram_bytes: int) -> int:
+        leaves, hot_keys = self._affordable(dram_bytes)
+        return leaves * BYTES_PER_LEAF + hot_keys * _BYTES_PER_HOT_KEY
 
     @property
     def resident_bytes(self) -> int:

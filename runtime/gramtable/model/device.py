@@ -7,7 +7,8 @@ import numpy as np
 import torch
 
 from gramtable.forks import watch_forks
-from gramtable.storage.policy import PINNED_SHARE, Policy
+from gramtable.storage.budget import plan_rows
+from gramtable.storage.policy import Policy
 from gramtable.storage.reading import Reader
 from gramtable.storage.stores import Location, RowStore
 from gramtable.storage.tiers import Tiers
@@ -43,8 +44,7 @@ class DeviceTier:
         self._streams: Any = torch.get_device_module(device) if self._has_streams else torch.cpu
         self._side = self._streams.Stream(device) if self._has_streams else self._streams.Stream()
         self._last_stream = self._streams.current_stream(device)
-        slots = min(budget // store.row_bytes, len(store))
-        pinned = range(slots if slots == len(store) else min(ranked, int(slots * PINNED_SHARE)))
+        slots, (pinned,) = plan_rows(budget, store, ranked)
         self._policy, self._lock = Policy(slots, [pinned]), threading.Lock()
         self.rows = torch.empty((slots, store.row_bytes), dtype=torch.uint8, device=device)
         uncached = Tiers(tiers.disk, 0)
@@ -115,5 +115,5 @@ def decode_rows(rows: torch.Tensor, row_format: RowFormat, dtype: torch.dtype = 
         return rows.view(stored).to(dtype)
     values, scales = rows.split([row_format.dim, 4 * row_format.scales], dim=1)
     scales = scales.flatten().clone().view(torch.float32).view(len(rows), row_format.scales, 1)
-    shares: torch.Tensor = values.view(stored).to(dtype).unflatten(1, (row_format.scales, -1))
-    return (shares * scales.to(dtype)).flatten(1)
+    shares = values.view(stored).to(dtype).unflatten(1, (row_format.scales, -1))
+    return torch.flatten(shares * scales.to(dtype), 1)

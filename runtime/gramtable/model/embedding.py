@@ -1,13 +1,13 @@
 """An embedding whose matrix is a table of rows."""
 
 import os
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
+from gramtable.hub import local_folder
 from gramtable.model.device import DeviceTier, decode_rows, device_tier
 from gramtable.rows import RowReader
 from gramtable.storage.reading import Resources
@@ -27,7 +27,7 @@ class TieredEmbedding(torch.nn.Module):
         self, path: str | os.PathLike[str], *, dram: int | str = "1GiB", gpu: int | str = 0, poll: bool = False
     ) -> None:
         super().__init__()
-        self._path, self._resources = Path(path).expanduser().absolute(), Resources.parse(dram, gpu, poll)
+        self._path, self._resources = local_folder(path).absolute(), Resources.parse(dram, gpu, poll)
         self._opened: RowReader | None = RowReader(self._path, self._resources)
         stored = getattr(torch, self._reader.format.dtype)
         self.num_embeddings, self.embedding_dim = len(self._reader.store), self._reader.format.dim

@@ -1,26 +1,33 @@
-"""How a DRAM budget is spent on blocks."""
+"""How a tier's budget is spent."""
 
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from gramtable.storage.disk import BUFFER_BYTES, Disk
+from gramtable.storage.disk import BUFFER_BYTES
 from gramtable.storage.policy import BYTES_PER_KEY, PINNED_SHARE
-from gramtable.storage.tiers import Tiers
+from gramtable.storage.stores import RowStore
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.blocks import BLOCK_BYTES
 
 # A store's blocks, and the IDs at which the first so many of them begin and end.
 Ranked = tuple[range, Callable[[int], Array]]
+Plan = tuple[int, list[range]]  # a tier's slots, and the keys that it pins
 
 
-def tiers_within(dram_bytes: int, disk: Disk, stores: Sequence[Ranked], other_blocks: int) -> Tiers:
+def plan_blocks(dram_bytes: int, stores: Sequence[Ranked], other_blocks: int) -> Plan:
     """If the stores fit, they are pinned whole. `other_blocks` are off the decoding path, and are never pinned."""
     slots = max(0, dram_bytes - min(BUFFER_BYTES, dram_bytes // 4)) // (BLOCK_BYTES + BYTES_PER_KEY)
     hot = sum(len(blocks) for blocks, _ in stores)
     if slots >= hot:
-        return Tiers(disk, min(slots, hot + other_blocks), [blocks for blocks, _ in stores])
-    return Tiers(disk, slots, hottest(stores, int(slots * PINNED_SHARE)))
+        return min(slots, hot + other_blocks), [blocks for blocks, _ in stores]
+    return slots, hottest(stores, int(slots * PINNED_SHARE))
+
+
+def plan_rows(gpu_bytes: int, store: RowStore, ranked: int) -> Plan:
+    """The first `ranked` rows are in Zipf order."""
+    slots = min(gpu_bytes // store.row_bytes, len(store))
+    return slots, [range(slots if slots == len(store) else min(ranked, int(slots * PINNED_SHARE)))]
 
 
 def hottest(stores: Sequence[Ranked], count: int) -> list[range]:

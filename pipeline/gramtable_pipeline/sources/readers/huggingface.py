@@ -19,6 +19,7 @@ from gramtable_pipeline.config import IngestConfig
 from gramtable_pipeline.sources import limits
 from gramtable_pipeline.sources.columns import BATCH_ROWS, explaining_damage, needed_columns, records_in
 from gramtable_pipeline.sources.records import Part, Record, Skipped
+from gramtable_pipeline.wording import printable
 from gramtable_schemas.errors import Error
 
 PREFIX = "hf://"
@@ -60,7 +61,7 @@ def _splits_to_read(splits: Collection[str], dataset: str, how_to_choose: str) -
     if len(splits) > 1:
         others = ", ".join(split for split in splits if split not in read)
         choice = f"the split train, and not {others}" if others else f"the splits {', '.join(read)}"
-        progress.say(progress.printable(f"{dataset}: reading {choice}. To choose a split, {how_to_choose}."))
+        progress.say(printable(f"{dataset}: reading {choice}. To choose a split, {how_to_choose}."))
     return read
 
 
@@ -134,7 +135,7 @@ def _explaining_failure(name: str) -> Iterator[None]:
     except (Error, ModuleNotFoundError):
         raise
     except Exception as error:  # the library passes on those of its HTTP client and of every file format
-        cause = progress.printable(" ".join(str(error).split()).rstrip(".")) or type(error).__name__
+        cause = printable(" ".join(str(error).split()).rstrip(".")) or type(error).__name__
         raise Error(
             f"Can't read {name}: {cause}. Check its name and the connection; a private or gated dataset needs HF_TOKEN."
         ) from error

@@ -17,7 +17,7 @@ from gramtable.model.states.binding import check_bound, format_for
 from gramtable.model.states.injection import Chunk, Injecting, Origin
 from gramtable.model.states.running import read, recurrent_model
 from gramtable.model.tokenizer import load_tokenizer, plain_backend, start_tokens
-from gramtable.neighbors import check_count
+from gramtable.sizes import check_count
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.errors import Error
 from gramtable_schemas.states import State, decode_state, encode_state
@@ -165,7 +165,7 @@ class ConversationMemory(Injecting):
 
     def _blend(self, before: Array | None, kept: list[Array]) -> Array:
         """The moving average, with the mean of an interaction's states as its new term. It is always float32."""
-        new: Array = np.mean([row.view(self._settings.states.dtype) for row in kept], axis=0, dtype=np.float32)
+        new: Array = np.asarray(np.mean([row.view(self._settings.states.dtype) for row in kept], 0, np.float32))
         if before is not None:
             new = (1 - self._settings.alpha) * before.view(np.float32) + self._settings.alpha * new
         return new.view(np.uint8)

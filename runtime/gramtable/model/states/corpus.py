@@ -2,12 +2,12 @@
 
 import os
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Any, Self
 
+from gramtable.hub import local_folder
 from gramtable.model.encoder import load_encoder, query_vector
 from gramtable.model.states.injection import Chunk, Injecting, Origin
-from gramtable.neighbors import check_count
+from gramtable.sizes import check_count
 from gramtable.states import StateReader
 from gramtable.storage.reading import Resources
 from gramtable_schemas.errors import Error
@@ -18,7 +18,7 @@ class StateMemory(Injecting):
     """A table of states. `encoder` says where the table's encoder is now, if it has moved."""
 
     def __init__(self, path: str | os.PathLike[str], *, dram: int | str = "256MiB", encoder: str | None = None) -> None:
-        self._path = Path(path).expanduser()
+        self._path = local_folder(path)
         self._opened: StateReader | None = StateReader(self._path, Resources.parse(dram))
         self._encoder_name = str(encoder or self._reader.manifest.encoder)
 

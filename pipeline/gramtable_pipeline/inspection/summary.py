@@ -6,8 +6,7 @@ from typing import Any
 
 from gramtable.sizes import format_size
 from gramtable.storage.generation import Generation
-from gramtable_pipeline.cli.common import columns, perplexity_change
-from gramtable_pipeline.progress import describe, printable
+from gramtable_pipeline.wording import columns, describe, perplexity_change, printable
 from gramtable_schemas.manifest import FORMAT_VERSION, Manifest
 
 _Rows = list[tuple[str, str]]
@@ -17,7 +16,7 @@ def summarize(table: Path) -> tuple[dict[str, Any], str]:
     """A table's figures, and the same as text."""
     with closing(Generation(table)) as generation:
         manifest, calibrations = generation.manifest, generation.calibrations()
-    sizes = {part: sum(file.size for file in files) for part, files in manifest.parts().items()}
+    sizes = sizes_of(manifest)
     figures = {
         "format_version": FORMAT_VERSION,
         "kind": manifest.kind,
@@ -29,14 +28,11 @@ def summarize(table: Path) -> tuple[dict[str, Any], str]:
         "bytes": sizes,
         "counts": manifest.counts,
         "settings": manifest.settings,
+        "seconds": manifest.seconds,
         "calibrations": [{"model": found.model, **found.figures} for found in calibrations],
     }
     rows = [("table", f"{table} ({manifest.kind}, format {FORMAT_VERSION}, {manifest.generation})")]
-    if manifest.tokenizer:
-        rows.append(("tokenizer", manifest.tokenizer.model))
-    if "ingest" in manifest.counts:
-        rows += [("read", describe(manifest.counts["ingest"])), ("counted", describe(manifest.counts["select"]))]
-    rows += _phrases(manifest) + _matrix(manifest) + _states(manifest)
+    rows += facts_of(manifest)
     parts = ", ".join(f"{part} {format_size(size)}" for part, size in sizes.items())
     rows.append(("size", f"{format_size(sum(sizes.values()))} ({parts})"))
     for found in calibrations:
@@ -45,6 +41,17 @@ def summarize(table: Path) -> tuple[dict[str, Any], str]:
     if manifest.index and not calibrations:
         rows.append(("calibrated", "for no model"))
     return figures, columns([(name, printable(value)) for name, value in rows])
+
+
+def sizes_of(manifest: Manifest) -> dict[str, int]:
+    return {part: sum(file.size for file in files) for part, files in manifest.parts().items()}
+
+
+def facts_of(manifest: Manifest) -> _Rows:
+    rows = [("tokenizer", manifest.tokenizer.model)] if manifest.tokenizer else []
+    if "ingest" in manifest.counts:
+        rows += [("read", describe(manifest.counts["ingest"])), ("counted", describe(manifest.counts["select"]))]
+    return rows + _phrases(manifest) + _matrix(manifest) + _states(manifest)
 
 
 def _phrases(manifest: Manifest) -> _Rows:

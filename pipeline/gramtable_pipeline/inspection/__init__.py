@@ -1,0 +1,1 @@
+"""Seeing inside a table: the report, lookups, explanations and exports."""

@@ -1,0 +1,49 @@
+"""What in a table is nearest in meaning to a text."""
+
+import textwrap
+from pathlib import Path
+from typing import Any
+
+import gramtable
+from gramtable.model.encoder import checked_text, load_encoder
+from gramtable.neighbors import nearest_phrases
+from gramtable.storage.generation import read_manifest
+from gramtable.table import reader_of
+from gramtable_pipeline.wording import columns
+
+_SHOWN_CHARACTERS = 100
+
+
+def nearest(table: Path, text: str, k: int, encoder: str | None) -> tuple[list[dict[str, Any]], str]:
+    """The results, and the same as text."""
+    search = _chunks if read_manifest(table).kind == "states" else _phrases
+    found = search(table, checked_text(text), k, encoder)
+    rows = [(f"{entry['score']:.3f}", *_cells(entry)) for entry in found]
+    return found, columns(
+        [("cosine", *(("phrase", "kind", "count") if search is _phrases else ("chunk", "ID"))), *rows]
+    )
+
+
+def _cells(entry: dict[str, Any]) -> tuple[str, ...]:
+    if "kind" in entry:
+        return repr(entry["text"]), entry["kind"], f"{entry['count']:,}"
+    return repr(textwrap.shorten(entry["text"], _SHOWN_CHARACTERS)), str(entry["id"])
+
+
+def _phrases(path: Path, text: str, k: int, encoder: str | None) -> list[dict[str, Any]]:
+    with gramtable.open(path, dram=0) as table:
+        reader = reader_of(table)
+        if not reader.dim:
+            raise gramtable.Error(f"{path} has no vectors. Build it with embed.max_vectors above 0.")
+        model = load_encoder(str(encoder or reader.manifest.encoder))
+        query = model.encode([text.strip()], normalize_embeddings=True, show_progress_bar=False)  # as a phrase is
+        ((ids, scores),) = nearest_phrases(reader, query, k)
+        return [
+            {"id": n, "score": score, **vars(table.phrase(n))}
+            for n, score in zip(ids.tolist(), scores.tolist(), strict=True)
+        ]
+
+
+def _chunks(path: Path, text: str, k: int, encoder: str | None) -> list[dict[str, Any]]:
+    with gramtable.StateMemory(path, dram=0, encoder=encoder) as memory:
+        return [{"id": chunk.id, "score": chunk.score, "text": chunk.text} for chunk in memory.search(text, k)]

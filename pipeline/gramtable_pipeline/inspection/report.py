@@ -1,0 +1,66 @@
+"""One HTML page about a table, with no script and nothing to fetch."""
+
+from contextlib import closing
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from gramtable.reader import PhraseReader
+from gramtable.sizes import format_size
+from gramtable.storage.generation import Generation
+from gramtable.storage.reading import Resources
+from gramtable_pipeline.files import write_file
+from gramtable_pipeline.inspection import caching, phrases, plots
+from gramtable_pipeline.inspection.summary import facts_of, sizes_of
+from gramtable_pipeline.wording import printable
+
+_NAMES_SHOWN = 20
+
+
+def write_report(table: Path, out: Path) -> None:
+    with closing(Generation(table)) as generation:
+        if generation.manifest.kind != "phrases":
+            content = _of_any_table(generation)
+        else:
+            with closing(PhraseReader(table, Resources(0))) as reader:
+                content = _of_any_table(reader.generation) | _of_phrases(reader)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    write_file(out, _template().render(name=table.resolve().name, **content).encode())
+
+
+def _of_any_table(generation: Generation) -> dict[str, Any]:
+    manifest = generation.manifest
+    return {
+        "manifest": manifest,
+        "facts": facts_of(manifest),
+        "sizes": sizes_of(manifest),
+        "calibrations": generation.calibrations(),
+    }
+
+
+def _of_phrases(reader: PhraseReader) -> dict[str, Any]:
+    zipf, curves = phrases.zipf_of(reader), caching.curves_of(reader)
+    return {
+        "zipf": zipf,
+        "zipf_plot": plots.zipf_plot(zipf),
+        "curves": curves,
+        "hit_rate_plot": curves and plots.hit_rate_plot(curves),
+        "names": {kind: phrases.most_frequent(reader, kind, _NAMES_SHOWN) for kind in ("entity", "term")},
+    }
+
+
+def _template() -> jinja2.Template:
+    """Everything is escaped, and a corpus's invisible characters are spelled out."""
+    environment = jinja2.Environment(
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+    )
+    environment.filters |= {"size": format_size, "number": "{:,}".format, "share": "{:.0%}".format}
+    environment.filters |= {"seconds": "{:,.1f} s".format, "suggested": caching.suggested}
+    environment.globals |= {"plots": plots, "wanted_hit_rate": caching.WANTED_HIT_RATE}
+    return environment.from_string(resources.files(__package__).joinpath("report.html.j2").read_text("utf-8"))

@@ -1,0 +1,110 @@
+import json
+import re
+import shutil
+from html.parser import HTMLParser
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import gramtable
+from gramtable.sizes import format_size, parse_size
+from gramtable.storage.generation import read_manifest
+from gramtable.table import reader_of
+from gramtable_pipeline.inspection import caching, phrases
+from gramtable_pipeline.work import report_path
+from tests.support.files import table_contents, write_jsonl
+
+HOSTILE = '<script>alert("&")</script><img src=x>\x1b[2J\u202e'
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.attributes, self.sections, self._title, self._tag = set(), set(), {}, "", ""
+        self.feed(path.read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self._tag = tag
+        self.tags.add(tag)
+        self.attributes.update(name for name, _ in attributes)
+
+    def handle_data(self, data):
+        if self._tag == "h2" and data.strip() and data not in self.sections:
+            self._title, self._tag = data, ""
+        self.sections[self._title] = self.sections.get(self._title, "") + f"|{data}" * bool(data.strip())
+
+
+def test_a_build_writes_a_report_that_a_copy_gives_again(cli, table_folder, naive, tmp_path):
+    copy = shutil.copytree(table_folder, tmp_path / table_folder.name)
+    cli("report", copy, "--out", tmp_path / "new" / "page.html")
+    assert (tmp_path / "new" / "page.html").read_bytes() == report_path(table_folder).read_bytes()
+    sections, figures = Page(report_path(table_folder)).sections, json.loads(cli("inspect", copy, "--json").out)
+
+    counts = sorted((naive.counts[phrase] for phrase in naive.phrases), reverse=True)
+    ranks = np.geomspace(1, len(counts), 2000).round().astype(int)
+    slope = np.polyfit(np.log(ranks), np.log(np.array(counts)[ranks - 1]), 1)[0]
+    assert float(re.search(r"exponent is \|([\d.]+)", sections["Zipf plot"])[1]) == pytest.approx(-slope, abs=0.02)
+    assert f"|3 tokens|{sum(len(phrase) == 3 for phrase in naive.phrases):,}|" in sections["Entries by order"]
+    assert "documents counted|152" in sections["What ingest kept"]
+    assert f"|index|{format_size(figures['bytes']['index'])}|" in sections["Bytes per part"]
+    assert f"to {figures['calibrations'][0]['memory_perplexity']:.2f}" in sections["Measured gain"]
+    assert list(figures["seconds"]) == ["ingest", "tokenize", "select", "mine", "rank", "embed", "write", "calibrate"]
+    assert all(
+        f"|{stage}|{seconds:.1f} s" in sections["Time per stage"] for stage, seconds in figures["seconds"].items()
+    )
+    assert all(map(parse_size, re.findall(r'(?:dram|gpu)="(.*?)"', sections["Hit rate against cache size"]), "ab"))
+
+
+def test_the_predicted_hit_rates_are_those_of_a_table_opened_with_that_budget(table_folder, monkeypatch):
+    monkeypatch.setattr(caching, "_MOST_TOKENS", 16 * 36)
+    with gramtable.open(table_folder, dram=0) as table:
+        reader = reader_of(table)
+        curves, (trace, _) = caching.curves_of(reader), caching.traces_of(reader, [p[:16] for p in reader.held_out()])
+    assert curves.dram[0].hit_rate < 0.5
+    assert curves.dram[-1].hit_rate == curves.gpu[-1].hit_rate == 1
+    for budget, predicted in curves.dram[::3]:
+        with gramtable.open(table_folder, dram=budget) as table:
+            for blocks in trace:
+                reader_of(table).tiers.read(blocks)
+            hits = table.stats()["hits"]
+        assert hits["dram"] / (hits["dram"] + hits["ssd"]) == pytest.approx(predicted, abs=0.02)
+
+
+def test_corpus_text_stays_text_and_the_report_is_no_part_of_the_corpus(cli, build, tmp_path, monkeypatch):
+    name = "Ada <b>Lovelace"
+    texts = [f"We met {name} on day {n}, and {name} wrote {HOSTILE} for Charles Babbage." for n in range(6)]
+    (corpus := tmp_path / "corpus").mkdir()
+    write_jsonl(corpus / "a.jsonl", texts)
+    out = build(corpus, corpus / "<i>table\x1b", "mine.entities=fast", "mine.max_order=2")
+    page, whole = Page(report_path(out)), table_contents(out)
+    assert "Charles Babbage|6" in page.sections["Top entities"]
+    monkeypatch.setattr(phrases, "most_frequent", lambda *_: [gramtable.Phrase((1,), HOSTILE, 2, "term")])
+    cli("report", out, "--out", tmp_path / "page.html")
+    page = Page(tmp_path / "page.html")
+    assert HOSTILE[:-5] + r"\x1b[2J\u202e" in page.sections["Top terms"]
+    assert "<i>table\\x1b" in page.sections[""]
+    assert page.tags.isdisjoint({"script", "img", "b", "i", "link"})
+    assert page.attributes.isdisjoint({"src", "href"})
+    assert "no held-out text" in page.sections["Hit rate against cache size"]
+    for arguments in (("lookup", out, HOSTILE), ("inspect", out), ("lookup", out, HOSTILE, "--json")):
+        assert "\x1b" not in (printed := cli(*arguments).out)
+        assert "\u202e" not in printed
+    seconds = read_manifest(out).seconds
+    build(corpus, out, "mine.entities=fast", "mine.max_order=2")
+    assert (table_contents(out), read_manifest(out).seconds) == (whole, seconds)
+
+
+def test_every_kind_and_release_of_table_has_a_report(cli, state_tables, model_folder, tmp_path):
+    assert "|states|" in Page(report_path(state_tables["mamba"])).sections["Time per stage"]
+    cli("pack", model_folder, "--tensor", "embed_tokens", "--out", tmp_path / "rows")
+    for table, expected in (
+        (tmp_path / "rows", "|rows|"),
+        (Path(__file__).parents[1] / "fixtures/version-1", "|index|"),
+    ):
+        cli("report", table, "--out", tmp_path / "page.html")
+        assert expected in Page(tmp_path / "page.html").sections["Bytes per part"]
+    assert (
+        "part of the table" in cli("report", tmp_path / "rows", "--out", tmp_path / "rows/manifest.json", status=1).err
+    )
+    assert "is a folder" in cli("report", tmp_path / "rows", "--out", tmp_path, status=1).err
