@@ -14,8 +14,8 @@ setup: $(READY)
 $(READY): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "gramtable needs Python 3.11 or newer: make PYTHON=python3.11")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet -c constraints.txt torch==2.13.0
-	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
+	scripts/pip_install.sh $(VENV) torch==2.13.0
+	scripts/pip_install.sh $(VENV) -e '.[dev]'
 	scripts/ensure_java.sh $(VENV)
 	touch $@
 

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 
 import gramtable
+from gramtable.handle import reader_of
 from gramtable.model.encoder import load_encoder
 from gramtable.neighbors import exact_shards, nearest_phrases, search
 from gramtable.sizes import format_size
-from gramtable.table import reader_of
 from gramtable_pipeline.config import IngestConfig
 from gramtable_pipeline.inspection.summary import sizes_of
 from gramtable_pipeline.sources.source import documents_of, find_source

@@ -16,9 +16,9 @@ import pyarrow.parquet as pq
 import gramtable
 from benchmarks.building.whole import SETTINGS
 from benchmarks.serving.common import evict_table, passages_of, table_bytes
+from gramtable.handle import reader_of
 from gramtable.sizes import format_size
 from gramtable.storage.generation import read_manifest
-from gramtable.table import reader_of
 from gramtable_pipeline.config import IngestConfig
 from gramtable_pipeline.sources.source import documents_of, find_source
 from gramtable_pipeline.wording import columns

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 import gramtable
+from gramtable.handle import reader_of
 from gramtable.model.anatomy import overridden
-from gramtable.table import reader_of
 from gramtable_pipeline import progress
 from gramtable_pipeline.calibration.fitting import calibrate
 from gramtable_pipeline.config import CalibrateConfig, Config

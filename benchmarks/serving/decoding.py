@@ -7,8 +7,8 @@ import numpy as np
 import gramtable
 from benchmarks.serving.common import evict_table, passages_of, table_bytes
 from benchmarks.serving.stepping import step_seconds, twin_of
+from gramtable.handle import reader_of
 from gramtable.sizes import format_size
-from gramtable.table import reader_of
 from gramtable_pipeline.models import load_model
 from gramtable_pipeline.wording import columns
 

@@ -13,7 +13,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig
 import gramtable
 from benchmarks.serving.common import evict_table, passages_of, table_bytes
 from benchmarks.serving.stepping import step_seconds, twin_of
-from gramtable.table import reader_of
+from gramtable.handle import reader_of
 from gramtable_pipeline import progress
 from gramtable_pipeline.calibration import views
 from gramtable_pipeline.calibration.fitting import calibrate

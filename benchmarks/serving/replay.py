@@ -8,9 +8,9 @@ import numpy as np
 
 import gramtable
 from benchmarks.serving.common import passages_of
+from gramtable.handle import reader_of
 from gramtable.storage.budget import hottest
 from gramtable.storage.policy import Policy
-from gramtable.table import reader_of
 from gramtable_pipeline.inspection.caching import traces_of
 from gramtable_pipeline.wording import columns
 

@@ -67,6 +67,12 @@ def link_or_copy(source: Path, path: Path) -> None:
             shutil.copyfile(source, draft)
 
 
+def stamp_of(path: Path) -> tuple[int, int]:
+    """It changes when the file is written to."""
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns
+
+
 def describe_file(path: Path) -> File:
     with path.open("rb") as file:
         return File(path.name, path.stat().st_size, file_checksum(file.fileno()))

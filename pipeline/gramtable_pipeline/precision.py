@@ -10,13 +10,11 @@ _INT8_MOST = 127
 
 def supported(precision: str, gpu: int | None) -> str:
     """`precision`, or the next wider one that the device does not have to emulate."""
-    if gpu is not None:
-        is_native = torch.cuda.get_device_capability(gpu) >= (8, 0)
-        return "bfloat16" if is_native and precision != "float32" else "float32"
-    features: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
+    features: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)() if gpu is None else {}
     if precision == "int8" and features.get("avx512_vnni"):
         return "int8"
-    is_native = bool(features.get("avx512_bf16") or features.get("amx_bf16"))
+    is_ampere = gpu is not None and torch.cuda.get_device_capability(gpu) >= (8, 0)
+    is_native = is_ampere or features.get("avx512_bf16") or features.get("amx_bf16")
     return "bfloat16" if is_native and precision != "float32" else "float32"
 
 

@@ -1,12 +1,12 @@
 """The public face of an open table."""
 
 import os
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gramtable.hub import local_folder
+from gramtable.handle import Handle, reader_of
 from gramtable.index.phrases import longest_of
 from gramtable.reader import PhraseReader
 from gramtable.storage.reading import Resources
@@ -19,12 +19,11 @@ class NoSuchPhrase(Error, IndexError):
     """An ID is outside the table."""
 
 
-class Table:
+class Table(Handle[PhraseReader]):
     """Phrases numbered by falling count. Made by `gramtable.open`."""
 
     def __init__(self, path: str | os.PathLike[str], *, dram: int | str, gpu: int | str, poll: bool = False) -> None:
-        self._path = local_folder(path)
-        self._reader: PhraseReader | None = PhraseReader(self._path, Resources.parse(dram, gpu, poll))
+        self._open(PhraseReader, path, Resources.parse(dram, gpu, poll))
 
     def __len__(self) -> int:
         return reader_of(self).manifest.entries
@@ -61,23 +60,8 @@ class Table:
         """Starts reading these phrases' continuations and vectors, and returns at once."""
         reader_of(self).prefetch(self._ids(ids))
 
-    def stats(self) -> dict[str, Any]:
-        """What each tier has served, what was read and how, and the time that callers waited for it."""
-        return reader_of(self).stats()
-
-    def close(self) -> None:
-        reader, self._reader = self._reader, None
-        if reader:
-            reader.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
     def __repr__(self) -> str:
-        return f"<gramtable.Table {self._path}: {f'{len(self):,} phrases' if self._reader else 'closed'}>"
+        return f"<gramtable.Table {self._path}: {f'{len(self):,} phrases' if self._opened else 'closed'}>"
 
     def _ids(self, values: Any, lowest: int = -1) -> Array:
         ids = _integers(values, "phrase IDs")
@@ -85,13 +69,6 @@ class Table:
         if len(outside):
             raise NoSuchPhrase(f"{self._path} has no phrase {outside[0]}: its IDs run from 0 to {len(self) - 1}.")
         return ids
-
-
-def reader_of(table: Table) -> PhraseReader:
-    """The batch interface under a table, for gramtable's own use."""
-    if table._reader is None:
-        raise Error(f"The table {table._path} is closed. Use it inside its `with` block, or open it again.")
-    return table._reader
 
 
 def _integers(values: Any, what: str) -> Array:

@@ -9,7 +9,7 @@ import torch
 from safetensors.torch import save_file
 
 import gramtable
-from gramtable.model.embedding import reader_of
+from gramtable.handle import reader_of
 from gramtable_pipeline import shards
 from gramtable_pipeline.rows import layout
 from gramtable_pipeline.rows.addressing import assumed_hashing

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import gramtable
+from gramtable.handle import reader_of
 from gramtable.sizes import format_size, parse_size
 from gramtable.storage.generation import read_manifest
-from gramtable.table import reader_of
 from gramtable_pipeline.inspection import caching, phrases
 from gramtable_pipeline.work import report_path
 from tests.support.files import table_contents, write_jsonl
@@ -45,7 +45,7 @@ def test_a_build_writes_a_report_that_a_copy_gives_again(cli, table_folder, naiv
     ranks = np.geomspace(1, len(counts), 2000).round().astype(int)
     slope = np.polyfit(np.log(ranks), np.log(np.array(counts)[ranks - 1]), 1)[0]
     assert float(re.search(r"exponent is \|([\d.]+)", sections["Zipf plot"])[1]) == pytest.approx(-slope, abs=0.02)
-    assert f"|3 tokens|{sum(len(phrase) == 3 for phrase in naive.phrases):,}|" in sections["Entries by order"]
+    assert f"|3-grams|{sum(len(phrase) == 3 for phrase in naive.phrases):,}|" in sections["Entries by order"]
     assert "documents counted|152" in sections["What ingest kept"]
     assert f"|index|{format_size(figures['bytes']['index'])}|" in sections["Bytes per part"]
     assert f"to {figures['calibrations'][0]['memory_perplexity']:.2f}" in sections["Measured gain"]
@@ -79,7 +79,7 @@ def test_corpus_text_stays_text_and_the_report_is_no_part_of_the_corpus(cli, bui
     out = build(corpus, corpus / "<i>table\x1b", "mine.entities=fast", "mine.max_order=2")
     page, whole = Page(report_path(out)), table_contents(out)
     assert "Charles Babbage|6" in page.sections["Top entities"]
-    monkeypatch.setattr(phrases, "most_frequent", lambda *_: [gramtable.Phrase((1,), HOSTILE, 2, "term")])
+    monkeypatch.setattr(phrases, "most_frequent", lambda *_: [(HOSTILE, 2)])
     cli("report", out, "--out", tmp_path / "page.html")
     page = Page(tmp_path / "page.html")
     assert HOSTILE[:-5] + r"\x1b[2J\u202e" in page.sections["Top terms"]

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import gramtable
+from gramtable.handle import reader_of
 from gramtable.storage.generation import read_manifest
-from gramtable.table import reader_of
 from gramtable_schemas import manifest as manifest_codec
 from tests.support.files import cut, flip_bit
 

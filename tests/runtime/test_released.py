@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import gramtable
-from gramtable.table import reader_of
+from gramtable.handle import reader_of
 from tests.support.files import cut, flip_bit
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"

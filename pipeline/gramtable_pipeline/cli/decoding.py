@@ -10,7 +10,7 @@ from typing import Any
 
 import gramtable
 from gramtable.extras import needs_extra
-from gramtable.table import reader_of
+from gramtable.handle import reader_of
 from gramtable_pipeline import progress
 from gramtable_pipeline.cli.common import Commands, positive, settings_for, show, table_command, utf8
 from gramtable_pipeline.wording import columns, perplexity_change, printable

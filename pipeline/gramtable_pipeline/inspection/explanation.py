@@ -8,9 +8,9 @@ import numpy as np
 import torch
 
 import gramtable
+from gramtable.handle import reader_of
 from gramtable.model.tokenizer import plain_tokenizer
 from gramtable.reader import PhraseReader
-from gramtable.table import reader_of
 from gramtable_pipeline.wording import columns
 from gramtable_schemas.arrays import Array
 

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 import gramtable
+from gramtable.handle import reader_of
 from gramtable.model.tokenizer import plain_tokenizer
 from gramtable.storage.budget import plan_rows
 from gramtable.storage.policy import Policy
 from gramtable.storage.reading import Resources
-from gramtable.table import reader_of
 from gramtable_pipeline.wording import columns, printable
 
 _SHOWN_CONTINUATIONS = 4

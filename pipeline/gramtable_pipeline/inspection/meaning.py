@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 import gramtable
+from gramtable.handle import reader_of
 from gramtable.model.encoder import checked_text, load_encoder
 from gramtable.neighbors import nearest_phrases
 from gramtable.storage.generation import read_manifest
-from gramtable.table import reader_of
 from gramtable_pipeline.wording import columns
 
 _SHOWN_CHARACTERS = 100

@@ -1,5 +1,6 @@
 """Figures about a table's phrases."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from gramtable.reader import PhraseReader
 from gramtable_schemas.arrays import Array
-from gramtable_schemas.phrases import FRAME_PHRASES, KINDS, Phrase, PhraseColumns
+from gramtable_schemas.phrases import FRAME_PHRASES, KINDS, PhraseColumns
 
 _POINTS = 160
 
@@ -33,10 +34,20 @@ def frames_of(reader: PhraseReader) -> Iterator[PhraseColumns]:
     return map(reader.frame, range(-(-reader.manifest.entries // FRAME_PHRASES)))
 
 
-def most_frequent(reader: PhraseReader, kind: str, most: int) -> list[Phrase]:
-    most, found = min(most, reader.manifest.counts["rank"]["by_kind"].get(kind, 0)), list[Phrase]()
+def by_order(reader: PhraseReader) -> list[tuple[str, int]]:
+    entries: Counter[str] = Counter()
+    for length, count in reader.manifest.counts["rank"]["by_length"].items():
+        entries[f"{length}-grams" if int(length) <= reader.index.max_order else "longer names"] += count
+    return list(entries.items())
+
+
+def most_frequent(reader: PhraseReader, kind: str, most: int) -> list[tuple[str, int]]:
+    """Texts and counts. A name is two phrases, with a space before it and without, and the commoner is given."""
+    left, counts = reader.manifest.counts["rank"]["by_kind"].get(kind, 0), dict[str, int]()
     for frame in frames_of(reader):
-        found += map(frame.phrase, np.flatnonzero(frame.kinds == KINDS.index(kind)).tolist())
-        if len(found) >= most:
+        if not left or len(counts) >= most:
             break
-    return found[:most]
+        for phrase in map(frame.phrase, np.flatnonzero(frame.kinds == KINDS.index(kind)).tolist()):
+            counts.setdefault(phrase.text.strip(), phrase.count)
+            left -= 1
+    return list(counts.items())[:most]

@@ -13,7 +13,7 @@ from gramtable_pipeline.inspection.phrases import Zipf
 from gramtable_schemas.arrays import Array
 
 WIDTH, HEIGHT = 480, 320
-LEFT, RIGHT, TOP, BOTTOM = 62, 452, 12, 270
+LEFT, RIGHT, TOP, BOTTOM = 62, 446, 12, 270
 _MOST_TICKS = 5
 
 

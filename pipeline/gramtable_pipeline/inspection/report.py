@@ -17,6 +17,7 @@ from gramtable_pipeline.inspection.summary import facts_of, sizes_of
 from gramtable_pipeline.wording import printable
 
 _NAMES_SHOWN = 20
+_KEPT = ("documents", "bytes", "tokens", "held_out")
 
 
 def write_report(table: Path, out: Path) -> None:
@@ -32,9 +33,11 @@ def write_report(table: Path, out: Path) -> None:
 
 def _of_any_table(generation: Generation) -> dict[str, Any]:
     manifest = generation.manifest
+    tallies = manifest.counts.get("ingest", {}) | manifest.counts.get("select", {})
     return {
         "manifest": manifest,
         "facts": facts_of(manifest),
+        "dropped": {reason: count for reason, count in tallies.items() if reason not in _KEPT},
         "sizes": sizes_of(manifest),
         "calibrations": generation.calibrations(),
     }
@@ -47,6 +50,7 @@ def _of_phrases(reader: PhraseReader) -> dict[str, Any]:
         "zipf_plot": plots.zipf_plot(zipf),
         "curves": curves,
         "hit_rate_plot": curves and plots.hit_rate_plot(curves),
+        "by_order": phrases.by_order(reader),
         "names": {kind: phrases.most_frequent(reader, kind, _NAMES_SHOWN) for kind in ("entity", "term")},
     }
 

@@ -58,12 +58,11 @@ def _phrases(manifest: Manifest) -> _Rows:
     if not manifest.index:
         return []
     ranking, row = manifest.counts["rank"], manifest.rows
-    by_length = ", ".join(f"{length}: {n:,}" for length, n in ranking["by_length"].items())
     vectors = (
         f"{manifest.counts['embed']['vectors']:,} of {row.dim} {row.dtype}, by {manifest.encoder}" if row else "none"
     )
     return [
-        ("phrases", f"{manifest.entries:,} (by tokens, {by_length})"),
+        ("phrases", f"{manifest.entries:,}, of 1 to {manifest.index.longest} tokens"),
         ("kinds", describe(ranking["by_kind"])),
         ("vectors", vectors),
     ]

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from gramtable_pipeline.files import stamp_of
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.errors import Error
 
@@ -54,7 +55,7 @@ class Checkpoint:
             raise Error(f"There is no checkpoint at {path}. Give a .safetensors file or a folder of them.")
         self.path, self.folder = path, path if path.is_dir() else path.parent
         self.files = self._listed_files() if path.is_dir() or path.name == _INDEX_NAME else [path]
-        self._stamps = self._stamps_now()
+        self._stamps = list(map(stamp_of, self.files))
         self.tensors: dict[str, Tensor] = {}
         for tensor in (tensor for file in self.files for tensor in _tensors_of(file)):
             if twin := self.tensors.get(tensor.name):
@@ -75,11 +76,8 @@ class Checkpoint:
         config = _json_of(self.folder / "config.json")
         return (config.get("text_config") or {}).get(name, config.get(name))
 
-    def _stamps_now(self) -> list[tuple[int, int]]:
-        return [(status.st_size, status.st_mtime_ns) for status in map(Path.stat, self.files)]
-
     def check_unchanged(self) -> None:
-        if self._stamps_now() != self._stamps:
+        if list(map(stamp_of, self.files)) != self._stamps:
             raise Error(f"{self.path} changed while it was being packed. Pack it again.")
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from gramtable_pipeline import progress
 from gramtable_pipeline.config import IngestConfig
+from gramtable_pipeline.files import stamp_of
 from gramtable_pipeline.sources.paths import files_of
 from gramtable_pipeline.sources.readers import huggingface
 from gramtable_pipeline.sources.reading import parts_of, read_part
@@ -25,7 +26,7 @@ class Source:
 
     def check_unchanged(self) -> None:
         for file, stamp in zip(self.named_files, self.stamps, strict=False):
-            if not file.exists() or _stamp(file) != stamp:
+            if not file.exists() or stamp_of(file) != stamp:
                 raise Error(f"{file} changed during the build. Build again once it is complete.")
 
     def files(self) -> list[Path]:
@@ -42,13 +43,8 @@ def find_source(name: str, config: IngestConfig, outside: Collection[Path] = ())
         parts, revision = huggingface.hub_parts(name, config)
         return Source(name, parts, [], revision)
     files = [file for file in files_of(name) if set(outside).isdisjoint([file.resolve(), *file.resolve().parents])]
-    stamps = tuple(map(_stamp, files))
+    stamps = tuple(map(stamp_of, files))
     return Source(name, parts_of(files, config), files, stamps=stamps)
-
-
-def _stamp(file: Path) -> tuple[int, int]:
-    status = file.stat()
-    return status.st_size, status.st_mtime_ns
 
 
 def documents_of(source: Source, config: IngestConfig) -> Iterator[Document]:

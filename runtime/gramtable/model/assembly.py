@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
+from gramtable.handle import reader_of
 from gramtable.model.anatomy import stop_tokens_of
 from gramtable.model.attachment import Attachment
 from gramtable.model.drafting import drafting
@@ -13,7 +14,7 @@ from gramtable.model.memory import WHOLE, Head, Memory, View
 from gramtable.model.options import Methods, Prefetch
 from gramtable.model.schedule import Schedule
 from gramtable.model.tokenizer import check_tokenizer
-from gramtable.table import Table, reader_of
+from gramtable.table import Table
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.errors import Error
 

@@ -1,12 +1,13 @@
 """An embedding whose matrix is a table of rows."""
 
 import os
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
+from gramtable.handle import Handle, reader_of
 from gramtable.hub import local_folder
 from gramtable.model.device import DeviceTier, decode_rows, device_tier
 from gramtable.rows import RowReader
@@ -18,7 +19,7 @@ from gramtable_schemas.hashing import Hashing
 _ROWS_AT_ONCE = 2048  # each may bring a whole block with it
 
 
-class TieredEmbedding(torch.nn.Module):
+class TieredEmbedding(torch.nn.Module, Handle[RowReader]):
     """Stands in for a frozen `nn.Embedding`. Rows come out on the device of their IDs, in the module's dtype."""
 
     _like: torch.Tensor
@@ -27,10 +28,10 @@ class TieredEmbedding(torch.nn.Module):
         self, path: str | os.PathLike[str], *, dram: int | str = "1GiB", gpu: int | str = 0, poll: bool = False
     ) -> None:
         super().__init__()
-        self._path, self._resources = local_folder(path).absolute(), Resources.parse(dram, gpu, poll)
-        self._opened: RowReader | None = RowReader(self._path, self._resources)
-        stored = getattr(torch, self._reader.format.dtype)
-        self.num_embeddings, self.embedding_dim = len(self._reader.store), self._reader.format.dim
+        self._resources = Resources.parse(dram, gpu, poll)
+        self._open(RowReader, local_folder(path).absolute(), self._resources)
+        stored = getattr(torch, reader_of(self).format.dtype)
+        self.num_embeddings, self.embedding_dim = len(reader_of(self).store), reader_of(self).format.dim
         # `.to` and `.half` reach buffers, and this one keeps what they ask for.
         like = torch.empty(0, dtype=stored if stored.itemsize > 1 else torch.float32)
         self.register_buffer("_like", like, persistent=False)
@@ -43,11 +44,11 @@ class TieredEmbedding(torch.nn.Module):
     @property
     def hashing(self) -> Hashing | None:
         """How tokens address the rows, if the table knows."""
-        return self._reader.hashing
+        return reader_of(self).hashing
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def forward(self, ids: torch.Tensor) -> torch.Tensor:
-        reader, tier = self._reader, self._tier(ids.device)
+        reader, tier = reader_of(self), self._tier(ids.device)
         slots = reader.slots(_array(ids))
         distinct = sorted_distinct(slots)
         rows = torch.empty((len(distinct), reader.format.row_bytes), dtype=torch.uint8, device=ids.device)
@@ -64,53 +65,28 @@ class TieredEmbedding(torch.nn.Module):
 
     def prefetch(self, ids: ArrayLike) -> None:
         """Starts reading these rows, and returns at once."""
-        reader = self._reader
+        reader = reader_of(self)
         slots = reader.slots(_array(ids))
         tier: DeviceTier | None = next(iter(list(reader.device_tiers.values())), None)
         location = tier.locate(sorted_distinct(slots).tolist()).location if tier else reader.store.locate(slots)
         reader.tiers.prefetch(location.blocks)
-
-    def stats(self) -> dict[str, Any]:
-        """As `Table.stats`."""
-        return self._reader.stats()
-
-    def close(self) -> None:
-        reader, self._opened = self._opened, None
-        if reader:
-            reader.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def extra_repr(self) -> str:
         return f"{self.num_embeddings}, {self.embedding_dim}, path={self._path}"
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy opens the table for itself."""
-        return vars(self) | {"_opened": self._reader.manifest.fingerprint}
+        return vars(self) | {"_opened": reader_of(self).manifest.fingerprint}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state | {"_opened": RowReader(state["_path"], state["_resources"])})
-        if self._reader.manifest.fingerprint != state["_opened"]:
+        if reader_of(self).manifest.fingerprint != state["_opened"]:
             self.close()
             raise Error(f"{self._path} has been packed again since this embedding was opened. Open it anew.")
 
-    @property
-    def _reader(self) -> RowReader:
-        if self._opened is None:
-            raise Error(f"The table {self._path} is closed. Use it inside its `with` block, or open it again.")
-        return self._opened
-
     def _tier(self, device: torch.device) -> DeviceTier | None:
-        reader = self._reader
+        reader = reader_of(self)
         return device_tier(reader, reader.store, device, reader.slot_map.listed) if self._resources.gpu_bytes else None
-
-
-def reader_of(embedding: TieredEmbedding) -> RowReader:
-    return embedding._reader
 
 
 def _array(ids: Any) -> Array:

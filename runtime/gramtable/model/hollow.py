@@ -13,7 +13,8 @@ import transformers
 from safetensors import safe_open
 from transformers.utils import cached_file
 
-from gramtable.model.embedding import TieredEmbedding, reader_of
+from gramtable.handle import reader_of
+from gramtable.model.embedding import TieredEmbedding
 from gramtable.model.tokenizer import load_pretrained
 from gramtable_schemas.errors import Error
 from gramtable_schemas.hashing import qwen_hashing

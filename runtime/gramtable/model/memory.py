@@ -6,11 +6,12 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from gramtable.handle import reader_of
 from gramtable.model.device import DeviceTier, device_tier
 from gramtable.model.options import Methods
 from gramtable.model.scorer import cautious_weights, corrector_of
 from gramtable.reader import PhraseReader
-from gramtable.table import Table, reader_of
+from gramtable.table import Table
 from gramtable_schemas.arrays import Array
 
 

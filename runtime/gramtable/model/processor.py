@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 import torch
 
+from gramtable.handle import reader_of
 from gramtable.model.context import CONTEXT_TOKENS
 from gramtable.model.memory import Head, Memory
 from gramtable.model.options import Methods
 from gramtable.model.step import Positions, Step
 from gramtable.model.tokenizer import plain_tokenizer
 from gramtable.reader import PhraseReader
-from gramtable.table import Table, reader_of
+from gramtable.table import Table
 from gramtable_schemas.calibration import Calibration
 from gramtable_schemas.errors import Error
 from gramtable_schemas.keys import BOUNDARY
