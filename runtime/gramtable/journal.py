@@ -9,7 +9,8 @@ import sqlite3
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
+from numbers import Integral
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -38,10 +39,12 @@ _TABLES = (
 
 @dataclass(frozen=True)
 class Settings:
-    """0 means all."""
+    """0 means all. `tokenizer` is a checksum, and `probe` the key of a fixed text."""
 
     states: StateFormat
-    prototypes: dict[str, tuple[float, ...]]
+    tokenizer: str
+    probe: tuple[float, ...] = ()
+    prototypes: dict[str, tuple[float, ...]] = field(default_factory=dict)
     encoder: str = "sentence-transformers/all-MiniLM-L6-v2"
     keep: int = 1
     episodes: int = 8
@@ -158,28 +161,30 @@ class Journal:
             run("INSERT INTO kept VALUES (?, ?, ?, ?, ?)", [number, length, cluster, _sealed(own), _sealed(state)])
         return replace(interaction, id=number or 0)
 
-    def remove(self, interaction: int) -> tuple[int, str]:
-        """Returns its cluster and domain."""
-        run, values = self._database.execute, [int(interaction) if isinstance(interaction, int | np.integer) else None]
-        place = run("SELECT c.id, domain FROM interactions i JOIN clusters c ON c.id = cluster WHERE i.id = ?", values)
-        if (found := place.fetchone()) is None:
-            raise Error(f"{self._path.parent} has no interaction {interaction!r}, so nothing was forgotten.")
-        run("DELETE FROM interactions WHERE id = ?", values)
-        run("DELETE FROM kept WHERE interaction = ?", values)
-        return found[0], found[1]
+    def find(self, wanted: Interaction | int) -> Interaction:
+        """An interaction of another store is not found, though its ID may be in use here."""
+        number = wanted.id if isinstance(wanted, Interaction) else wanted
+        is_id = isinstance(number, Integral) and not isinstance(number, bool) and 0 < number < 1 << 63
+        found = self.interactions(int(number)) if is_id else []
+        if not found or wanted not in (found[0], found[0].id):
+            raise Error(f"{self._path.parent} has no interaction {wanted!r:.120}, so nothing was forgotten.")
+        return found[0]
+
+    def remove(self, interaction: int) -> None:
+        self._database.execute("DELETE FROM interactions WHERE id = ?", [interaction])
+        self._database.execute("DELETE FROM kept WHERE interaction = ?", [interaction])
 
     def members(self, cluster: int) -> dict[int, Array]:
         """Their keys, from the oldest."""
         rows = self._database.execute("SELECT id, key FROM interactions WHERE cluster = ? ORDER BY id", [cluster])
         return {number: self._opened(key).view("<f4") for number, key in rows}
 
-    def interactions(self) -> list[Interaction]:
-        query = (
-            "SELECT i.id, chunk, domain, cluster FROM interactions i JOIN clusters c ON c.id = cluster ORDER BY i.id"
-        )
+    def interactions(self, only: int | None = None) -> list[Interaction]:
+        query = "SELECT i.id, chunk, domain, cluster FROM interactions i JOIN clusters c ON c.id = cluster"
+        rows = self._database.execute(f"{query} WHERE i.id = {only:d}" if only else f"{query} ORDER BY i.id")
         return [
             Interaction(number, decode_chunk(self._opened(chunk).tobytes())[1], *place)
-            for number, chunk, *place in self._database.execute(query)
+            for number, chunk, *place in rows
         ]
 
     def count(self) -> int:

@@ -48,6 +48,3 @@ class RowReader(Reader):
         if len(outside := ids[(ids < 0) | (ids >= len(self.store))]):
             raise NoSuchRow(f"{self.path} has no row {outside[0]}: its rows run from 0 to {len(self.store) - 1}.")
         return self.slot_map.slots(ids)
-
-    def uncached_rows(self, ids: Array) -> Array:
-        return self.store.read(self.slots(ids), Tiers(self.tiers.disk, 0))

@@ -8,6 +8,7 @@ import numpy as np
 from gramtable_schemas.arrays import Array
 
 _VALUE_BYTES = {"float32": 4, "float16": 2, "bfloat16": 2, "int8": 1, "float8_e4m3fn": 1, "float8_e5m2": 1}
+_SAMPLES = 16
 
 
 @dataclass(frozen=True)
@@ -25,10 +26,14 @@ class RowFormat:
 
 @dataclass(frozen=True)
 class Matrix:
-    """Where in a checkpoint a table's rows come from."""
+    """Where in a checkpoint a table's rows come from. `tensors` has the checksum of each one's `sampled_rows`."""
 
     name: str
-    first_tensor: str
+    tensors: dict[str, str]
+
+
+def sampled_rows(count: int) -> list[int]:
+    return sorted({(count - 1) * step // (_SAMPLES - 1) for step in range(_SAMPLES) if count})
 
 
 def vector_format(dtype: Literal["float16", "int8"], dim: int) -> RowFormat:

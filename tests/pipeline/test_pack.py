@@ -10,6 +10,7 @@ from safetensors.torch import save_file
 
 import gramtable
 from gramtable.handle import reader_of
+from gramtable.model.hollow import _check_same_matrix
 from gramtable_pipeline import shards
 from gramtable_pipeline.rows import layout
 from gramtable_pipeline.rows.addressing import assumed_hashing
@@ -81,14 +82,18 @@ def test_rows_are_packed_bit_for_bit(cli, tmp_path, dtype, parts, dim):
 def test_fp8_comes_with_its_scales(cli, tmp_path, name, shape, block, dtype, parts):
     torch.manual_seed(0)
     matrix, scales = torch.randn(300, 160).to(E4M3), (torch.rand(shape) + 0.1).to(dtype)
-    folder = save(
-        tmp_path / "m", (split(matrix, parts) if parts else {"m.emb.weight": matrix}) | {f"m.emb.{name}": scales}
-    )
+    tensors = split(matrix, parts) if parts else {"m.emb.weight": matrix}
+    folder = save(tmp_path / "m", tensors | {f"m.emb.{name}": scales})
     if block == (128, 128):
         (folder / "config.json").write_text('{"quantization_config": {"weight_block_size": [128, 128]}}')
     cli("pack", folder, "--tensor", "m.emb", "--out", tmp_path / "t")
     spread = scales.float().view((*shape, 1, 1)[:2]).repeat_interleave(block[0], 0).repeat_interleave(block[1], 1)
     assert torch.equal(all_rows(tmp_path / "t"), matrix.float() * spread[:300, :160])
+    with gramtable.TieredEmbedding(tmp_path / "t") as embedding:
+        _check_same_matrix(folder, embedding)
+        for changed in ({f"m.emb.{name}": (scales.float() * 2).to(dtype)}, {max(tensors): ONES}):
+            with pytest.raises(gramtable.Error, match="other weights"):
+                _check_same_matrix(save(tmp_path / "changed", changed), embedding)
 
 
 def test_each_part_may_have_its_own_scale_and_any_name(cli, tmp_path):
@@ -118,6 +123,8 @@ ONES = torch.ones(6, 4)
         ({"a.weight": ONES}, "b", "no matrices named 'b'. The largest are:\n  a (6 by 4)"),
         ({"a.e.weight": ONES, "b.e.weight": ONES}, "e", "2 matrices named 'e'"),
         ({"a.shard_0.weight": ONES, "a.shard_2.weight": ONES}, "a", "lacks others"),
+        ({f"l.7.a.{n}.weight": ONES for n in (0, 1, 3)}, "l.7.a.*.weight", "lacks others"),
+        ({"a.weight": torch.ones(6, 160).to(E4M3), "a.scale": torch.ones(1, 2)}, "a", "blocks of 80 and of 128"),
         ({"a.shard_0.weight": ONES, "a.shard_1.weight": ONES.half()}, "a", "not one matrix"),
         ({"a.weight": ONES.long()}, "a", "a is I64"),
         ({"a.weight": ONES[:0]}, "a", "0 by 4"),
@@ -141,10 +148,14 @@ def test_a_broken_checkpoint_is_explained_and_leaves_the_table_alone(cli, tmp_pa
     assert "is a table of phrases" in cli(*arguments, table_copy, status=1).err
     with pytest.raises(gramtable.Error, match=r"gramtable\.TieredEmbedding"):
         gramtable.open(out)
+    index = folder / "model.safetensors.index.json"
+    index.write_text(json.dumps({"weight_map": {"a.weight": file.name, "a.weight_scale": "other.safetensors"}}))
+    assert "lacks others" in cli("pack", file, *arguments[2:], out, status=1).err
+    index.unlink()
     for size, message in ((file.stat().st_size - 1, "ends before a.weight"), (20, "not a safetensors file")):
         cut(file, size)
         assert message in cli(*arguments, out, status=1).err
-    (folder / "model.safetensors.index.json").write_text('{"weight_map": {"a.weight": "gone.safetensors"}}')
+    index.write_text('{"weight_map": {"a.weight": "gone.safetensors"}}')
     assert "gone.safetensors is missing" in cli(*arguments, out, status=1).err
     assert table_contents(out) == before
 

@@ -43,7 +43,9 @@ def opened(mamba, tmp_path, tokenizer, monkeypatch):
     monkeypatch.setattr(conversation, "load_encoder", lambda _: WordCounter())
 
     def open_store(name="store", **settings):
-        return gramtable.ConversationMemory(tmp_path / name, mamba, tokenizer=tokenizer, domains=DOMAINS, **settings)
+        return gramtable.ConversationMemory(
+            tmp_path / name, mamba, **{"tokenizer": tokenizer, "domains": DOMAINS} | settings
+        )
 
     return open_store
 
@@ -57,7 +59,7 @@ def test_interactions_are_routed_to_domains_and_a_bounded_number_of_clusters(ope
     assert [item.cluster for item in added] == [1, 2, 1, 3, 4, 2]
     with opened() as store:
         assert (list(store), len(store)) == (added, 6)
-        assert [store.open(question)[0].id for question in ("where keys", "when", "lunch", "hi")] == [1, 3, 3, 4]
+        assert [store.open(question)[0].id for question in ("where keys", "when", "lunch", "hi")] == [-1, -3, -3, -4]
 
 
 @pytest.mark.parametrize("mamba", ["mamba", "mamba2"], indirect=True)
@@ -88,10 +90,11 @@ def test_forgetting_leaves_no_trace(opened, mamba, tmp_path, settings):
         for text in texts:
             if "SECRET" not in text:
                 innocent.add(text)
-        with pytest.raises(gramtable.Error, match="no interaction 99"):
-            store.forget(added[1], 99)
+        for wrong in (99, True, 1 << 70, list(innocent)[1], store.open("where")[0].id, store.search("where")[0]):
+            with pytest.raises(gramtable.Error, match="no interaction"):
+                store.forget(added[1], wrong)
         assert b"SECRET" in (tmp_path / "store" / FILE_NAME).read_bytes()
-        store.forget(added[1], added[2].id)
+        store.forget(added[1], added[2].id, added[2])
         assert [item.text for item in store] == [item.text for item in innocent]
         assert not any(b"SECRET" in path.read_bytes() for path in (tmp_path / "store").iterdir())
         for question in ("where", "when"):
@@ -165,7 +168,7 @@ def test_a_kill_at_any_moment_keeps_every_finished_interaction_and_half_of_none(
 
 
 def test_mistakes_and_damage_are_explained(opened, model, tokenizer, tmp_path):
-    with opened(keep=2) as store:
+    with opened(keep=2, layers=np.int64(2)) as store:
         store.add("where MARKED")
     other, file = tiny.causal_model("mamba2", seed=1), tmp_path / "store" / FILE_NAME
     for mistake, message in (
@@ -175,6 +178,12 @@ def test_mistakes_and_damage_are_explained(opened, model, tokenizer, tmp_path):
         (lambda: opened("new", keep=0), "keep must be"),
         (lambda: opened("new", alpha=2), "alpha must be"),
         (lambda: opened("new", layers=9), "has 2 layers"),
+        (lambda: opened("new", layers=1.5), "layers must be"),
+        (lambda: opened("new", domains={"empty": []}), "domains must"),
+        (lambda: opened("new", domains=["food"]), "domains must"),
+        (lambda: opened(domains={}), "another domains"),
+        (lambda: opened(tokenizer=tiny.tokenizer(["other words"])), "another tokenizer"),
+        (lambda: store.forget([1]), "of its own"),
         (lambda: opened("."), "not a conversation memory"),
         (lambda: gramtable.ConversationMemory(file.parent, other, tokenizer=tokenizer), "other weights"),
         (lambda: gramtable.ConversationMemory(file.parent, model), "attention layers"),
@@ -182,6 +191,11 @@ def test_mistakes_and_damage_are_explained(opened, model, tokenizer, tmp_path):
         with pytest.raises(gramtable.Error, match=message):
             mistake()
     assert not (tmp_path / "new").exists()
+    opened(layers="all").close()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(f"{__name__}.WORDS", sorted(WORDS))
+        with pytest.raises(gramtable.Error, match="this one gives others"):
+            opened()
     flip_bit(file, file.read_bytes().index(b"MARKED"))
     with opened() as store, pytest.raises(gramtable.CorruptTable, match="checksum"):
         list(store)

@@ -126,7 +126,9 @@ def test_two_matrices_in_bfloat16_which_the_checkpoint_no_longer_has(tmp_path):
 
 def test_a_token_embedding_is_tiered_unless_tied_and_a_wrong_table_is_refused(model, model_folder, plain, tmp_path):
     table, ids = pack(model_folder, tmp_path / "tokens", "embed_tokens"), torch.arange(9)[None]
-    assert torch.equal(gramtable.from_pretrained(model_folder, table)(ids).logits, model(ids).logits)
+    assert torch.equal(
+        gramtable.from_pretrained(model_folder, table, config=model_folder)(ids).logits, model(ids).logits
+    )
     for folder, wrong, message in (
         (model_folder, plain, "no such embedding"),
         (tiny.save(tmp_path / "other", tiny.causal_model(seed=1)), table, "other weights"),

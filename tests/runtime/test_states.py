@@ -84,6 +84,8 @@ def test_threads_share_a_model_and_leave_it_unchanged(pair):
 
     with ThreadPoolExecutor(4) as pool:
         torch.testing.assert_close(list(pool.map(ask, chunks)), list(map(ask, chunks)))
+    memory.generate(model, QUESTION, chunks[:1], max_new_tokens=1, output_hidden_states=True)
+    assert not any(module._forward_hooks or module._forward_pre_hooks for module in model.modules())
     assert torch.equal(model(torch.tensor([QUESTION * 3])).logits, before)
 
 
@@ -96,6 +98,18 @@ def test_a_table_is_bound_to_its_weights_in_any_precision(pair):
     model.backbone.layers[1].mixer.in_proj.weight[3, 5] += 1e-3
     with pytest.raises(gramtable.Error, match=r"other weights, beginning with layers\.1\.mixer\.in_proj"):
         memory.logits(model, QUESTION, chunks)
+    halved.backbone.layers[0].mixer.out_proj.weight.data += 0.01  # as merging an adapter does
+    with pytest.raises(gramtable.Error, match="other weights"):
+        memory.logits(halved, QUESTION, chunks)
+
+
+def test_another_encoder_is_refused(state_tables, model_folder, tokenizer, tmp_path):
+    encoder = tiny.encoder()
+    encoder.embeddings.word_embeddings.weight.data.neg_()
+    for folder in (tiny.save(tmp_path, encoder, tokenizer), model_folder):
+        memory = gramtable.StateMemory(state_tables["mamba"], encoder=str(folder))
+        with memory, pytest.raises(gramtable.Error, match="this one gives others"):
+            memory.search("message")
 
 
 def test_mistakes_are_explained(pair, model, model_folder, build, corpus, tmp_path):

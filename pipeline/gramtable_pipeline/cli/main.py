@@ -3,15 +3,11 @@
 import argparse
 import os
 import sys
-import warnings
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from gramtable_pipeline import progress
 from gramtable_pipeline.cli import building, cleaning, decoding, looking, packing, previewing
-from gramtable_schemas.errors import Error
-
-_INTERRUPTED, _BROKEN_PIPE = 130, 141
+from gramtable_pipeline.exits import exit_status
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -41,18 +37,4 @@ def _run(arguments: argparse.Namespace) -> int:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-    try:
-        with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: progress.say(f"warning: {message}")
-            arguments.run(arguments)
-        sys.stdout.flush()
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails too
-        return _BROKEN_PIPE
-    except (Error, OSError) as error:
-        progress.say(f"gramtable: error: {error}")
-        return 1
-    except KeyboardInterrupt:
-        progress.say("gramtable: interrupted")
-        return _INTERRUPTED
-    return 0
+    return exit_status(lambda: arguments.run(arguments))

@@ -13,7 +13,7 @@ _MOST_PADDING = 1024  # rows that a token embedding may have beyond its tokens
 
 def own_hashing(matrix: StoredMatrix) -> Hashing | None:
     """Qwen's checkpoints keep their multipliers and primes beside the matrix."""
-    checkpoint, owner = matrix.checkpoint, matrix.info.name.rpartition(".")[0]
+    checkpoint, owner = matrix.checkpoint, matrix.name.rpartition(".")[0]
     multipliers = checkpoint.tensors.get(f"{owner}.layer_multipliers")
     sizes, stop_token = checkpoint.tensors.get(f"{owner}.ngram_heads_vocab_sizes"), checkpoint.setting("eos_token_id")
     if multipliers is None or sizes is None or stop_token is None:
@@ -30,7 +30,7 @@ def assumed_hashing(matrix: StoredMatrix, tokenizer: Any) -> Hashing:
     heads = (MAX_ORDER - 1) * HEADS
     fitting = (n for n in range(matrix.rows // heads, 0, -1) if sum(islice(primes_from(n), heads)) <= matrix.rows)
     if not (head_rows := next(fitting, 0)):
-        raise Error(f"{matrix.info.name} has too few rows for this tokenizer or for Engram's heads. Give --hashing.")
+        raise Error(f"{matrix.name} has too few rows for this tokenizer or for Engram's heads. Give --hashing.")
     warnings.warn(
         "The checkpoint doesn't say how tokens address this matrix, so the profile assumes Engram's hashing for layer "
         "0 with seed 0. If yours differs, the rows will be right but in no useful order: give --hashing FILE.",

@@ -13,7 +13,9 @@ import numpy as np
 
 from gramtable_pipeline.files import stamp_of
 from gramtable_schemas.arrays import Array
+from gramtable_schemas.checksums import checksum
 from gramtable_schemas.errors import Error
+from gramtable_schemas.rows import sampled_rows
 
 _INDEX_NAME = "model.safetensors.index.json"
 _MOST_HEADER_BYTES = 100 << 20
@@ -37,6 +39,9 @@ class Tensor:
             raise Error(f"{self.path} ends inside {self.name}. Download or copy it again.")
         return data.reshape(stop - first, row_bytes)
 
+    def sample_checksum(self) -> str:
+        return checksum(b"".join(self.rows(row, row + 1).tobytes() for row in sampled_rows(math.prod(self.shape[:1]))))
+
     def numbers(self, first: int = 0, stop: int | None = None) -> Array:
         if self.dtype not in (*_NUMPY_TYPES, "BF16", "F8_E8M0"):
             raise Error(f"{self.name} is {self.dtype}, which gramtable can't read as plain numbers.")
@@ -54,6 +59,7 @@ class Checkpoint:
         if not path.exists():
             raise Error(f"There is no checkpoint at {path}. Give a .safetensors file or a folder of them.")
         self.path, self.folder = path, path if path.is_dir() else path.parent
+        self._index: dict[str, str] = _json_of(self.folder / _INDEX_NAME).get("weight_map", {})
         self.files = self._listed_files() if path.is_dir() or path.name == _INDEX_NAME else [path]
         self._stamps = list(map(stamp_of, self.files))
         self.tensors: dict[str, Tensor] = {}
@@ -63,13 +69,16 @@ class Checkpoint:
             self.tensors[tensor.name] = tensor
 
     def _listed_files(self) -> list[Path]:
-        listed = _json_of(self.folder / _INDEX_NAME).get("weight_map", {}).values()
-        files = sorted({self.folder / name for name in listed} or self.folder.glob("[!.]*.safetensors"))
+        files = sorted({self.folder / name for name in self._index.values()} or self.folder.glob("[!.]*.safetensors"))
         if not files:
             raise Error(f"{self.folder} has no .safetensors file. Save the model in that format first.")
         if missing := [file for file in files if not file.exists()]:
             raise Error(f"{missing[0]} is missing, though {_INDEX_NAME} lists it. Finish the download.")
         return files
+
+    def tensors_elsewhere(self) -> list[str]:
+        """If this is one file of several, those that the others hold."""
+        return [name for name in self._index if name not in self.tensors and self.path.name in self._index.values()]
 
     def setting(self, name: str) -> Any:
         """From `config.json`, and by preference from its text model's part."""

@@ -1,5 +1,6 @@
 """One matrix of a checkpoint, which may be split over many tensors, as the rows that a table stores."""
 
+import glob
 import math
 import re
 from collections.abc import Iterator
@@ -56,10 +57,14 @@ class StoredMatrix:
         self.rows, dim = sum(part.shape[0] for part in self._parts), first.shape[1]
         if not 0 < self.rows <= MARKER or not dim:
             raise Error(f"{name} is {self.rows:,} by {dim}. A table holds from 1 to {MARKER:,} rows.")
-        self.info = Matrix(name, first.name)
+        self.name = name
         self._scales = self._find_scales(dim) if first.dtype.startswith("F8") else []
         shares = dim // math.gcd(dim, *(scales.width for scales in self._scales)) if self._scales else 0
         self.format = RowFormat(_DTYPES[first.dtype], dim, shares)
+
+    def describe(self) -> Matrix:
+        tensors = dict.fromkeys([*self._parts, *(scales.tensor for scales in self._scales)])
+        return Matrix(self.name, {tensor.name: tensor.sample_checksum() for tensor in tensors})
 
     def pieces(self, size: int) -> Iterator[tuple[int, Array]]:
         """At most `size` rows at a time, with the ID of the first."""
@@ -76,7 +81,7 @@ class StoredMatrix:
 
     def _find_scales(self, dim: int) -> list[_Scales]:
         """Each part's own, or else those of the whole matrix."""
-        shared, found, first = self._scales_of(self.info.name), [], 0
+        shared, found, first = self._scales_of(self.name), [], 0
         for part in self._parts:
             own = self._scales_of(part.name.removesuffix(".weight"))
             if own:
@@ -85,8 +90,8 @@ class StoredMatrix:
                 found.append(_Scales(shared, *self._block(shared, self.rows, dim), first))
             first += part.shape[0]
         if 0 < len(found) < len(self._parts):
-            raise Error(f"Only {len(found)} of the {len(self._parts)} parts of {self.info.name} have their scales.")
-        stray = [name for name in self.checkpoint.tensors if name.startswith(self.info.name) and "scale" in name]
+            raise Error(f"Only {len(found)} of the {len(self._parts)} parts of {self.name} have their scales.")
+        stray = [name for name in self.checkpoint.tensors if name.startswith(self.name) and "scale" in name]
         if stray and not found:
             raise Error(f"Can't tell what {stray[0]} scales. Scales are named {', '.join(_SCALES)}, beside weight.")
         return found
@@ -100,10 +105,15 @@ class StoredMatrix:
 
         def side(length: int, factors: int, said: int) -> int:
             even = length // factors if factors and not length % factors else 0
-            for size in (said, even, _USUAL_BLOCK):
-                if size and -(-length // size) == factors and len(scales.shape) <= 2:
-                    return size
-            raise Error(f"The shape {list(scales.shape)} of {scales.name} doesn't divide {rows:,} rows of {dim}.")
+            sizes = [size for size in (said, even, _USUAL_BLOCK) if size and -(-length // size) == factors]
+            if not sizes or len(scales.shape) > 2:
+                raise Error(f"The shape {list(scales.shape)} of {scales.name} doesn't divide {rows:,} rows of {dim}.")
+            if factors > 1 and said not in sizes and len(set(sizes)) > 1:
+                raise Error(
+                    f"{scales.name} fits blocks of {even} and of {_USUAL_BLOCK}. Say which, as "
+                    "quantization_config.weight_block_size in a config.json beside the checkpoint."
+                )
+            return sizes[0]
 
         down, across = (*scales.shape, 1, 1)[:2]
         return side(rows, down, declared[0]), side(dim, across, declared[1])
@@ -120,21 +130,29 @@ def _find(checkpoint: Checkpoint, wanted: str | None) -> tuple[str, list[Tensor]
         parts = [part for parts in matrices.values() for part in parts if fnmatchcase(part.name, wanted)]
         names = list(dict.fromkeys(_split(part.name)[0] for part in parts))
         if parts and all(_split(part.name)[1] is None for part in parts):
-            return names[0] if len(parts) == 1 else re.sub(r"[._]*\*.*", "", wanted), parts
+            name = names[0] if len(parts) == 1 else re.sub(r"[._]*\*.*", "", wanted)
+            _check_complete(checkpoint, name, parts, wanted)
+            return name, parts
     else:
         stem = _split(wanted or "")[0]
         names = [stem] if stem in matrices else [name for name in matrices if stem and name.endswith(f".{stem}")]
     if len(names) != 1:
         problem = f"{len(names) or 'no'} matrices named '{wanted}'" if wanted else "matrices that --tensor can name"
         raise Error(f"{checkpoint.path} has {problem}. {_listing({n: matrices[n] for n in names} or matrices)}")
-    _check_complete(checkpoint, names[0], matrices[names[0]])
+    _check_complete(checkpoint, names[0], matrices[names[0]], f"{glob.escape(names[0])}.*")
     return names[0], matrices[names[0]]
 
 
-def _check_complete(checkpoint: Checkpoint, name: str, parts: list[Tensor]) -> None:
+def _check_complete(checkpoint: Checkpoint, name: str, parts: list[Tensor], pattern: str) -> None:
+    """A missing part would shift every row after it."""
     numbers = [_split(part.name)[1] for part in parts]
-    declared = checkpoint.setting("split_ngram_parts") if name.endswith("ngram_embedding") else None
-    if numbers not in ([None], list(range(len(parts)))) or (numbers != [None] and (declared or 0) > len(parts)):
+    if set(numbers) == {None}:
+        columns = zip(*(map(int, re.findall(r"\d+", part.name)) for part in parts), strict=False)
+        has_gap = any(max(column) - min(column) >= len(set(column)) for column in columns)
+    else:
+        declared = checkpoint.setting("split_ngram_parts") if name.endswith("ngram_embedding") else None
+        has_gap = numbers != list(range(max(len(parts), declared or 0)))
+    if has_gap or any(fnmatchcase(other, pattern) for other in checkpoint.tensors_elsewhere()):
         raise Error(f"{checkpoint.path} has {len(parts)} parts of {name}, and lacks others. Give the whole folder.")
 
 

@@ -35,7 +35,7 @@ def pack(matrix: StoredMatrix, hashing: Hashing | None, hot_share: float, config
     """`config.input` is the corpus of the profile, if there is to be one."""
     out, hashing = config.table, hashing or own_hashing(matrix)
     if hashing and hashing.rows > matrix.rows:
-        raise Error(f"The hashing addresses {hashing.rows:,} rows, and {matrix.info.name} has only {matrix.rows:,}.")
+        raise Error(f"The hashing addresses {hashing.rows:,} rows, and {matrix.name} has only {matrix.rows:,}.")
     with publishing.claim(out, "rows"), ExitStack() as claims:
         layout = _Layout(hashing, np.empty(0, ID_DTYPE), {})
         if config.input:
@@ -94,6 +94,6 @@ def _write(matrix: StoredMatrix, layout: _Layout, folder: Path) -> Manifest:
         stores=stores,
         files=files,
         rows=matrix.format,
-        matrix=matrix.info,
+        matrix=matrix.describe(),
         counts=layout.counts,
     )

@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 
 from gramtable.sizes import format_size
 from gramtable_pipeline import progress
+from gramtable_pipeline.exits import exit_status
 from gramtable_pipeline.sources.transfer import Changed, NotFound, Unfinished, probe
 from gramtable_schemas.errors import Error
 
@@ -21,7 +22,6 @@ ADDRESSES = {
 }
 _MULTISTREAM = re.compile(r"multistream(\d*)\.xml(-p\d+p\d+)?\.bz2$")
 _VERSIONS_TRIED = 3
-_INTERRUPTED = 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -31,15 +31,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--url", help="another address of the file, or of its folder if it ends in a slash")
     arguments = parser.parse_args(argv)
     url, usual = arguments.url or ADDRESSES[arguments.corpus], ADDRESSES[arguments.corpus]
-    try:
-        download(url + _file_name(usual) if url.endswith("/") else url, arguments.folder)
-    except (Error, OSError) as error:
-        progress.say(f"gramtable: error: {error}")
-        return 1
-    except KeyboardInterrupt:
-        progress.say("gramtable: interrupted. Run this again to resume.")
-        return _INTERRUPTED
-    return 0
+    address = url + _file_name(usual) if url.endswith("/") else url
+    return exit_status(lambda: download(address, arguments.folder), "Run this again to resume.")
 
 
 def download(url: str, folder: Path) -> None:

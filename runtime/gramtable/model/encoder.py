@@ -8,6 +8,8 @@ from gramtable.model.tokenizer import load_pretrained
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.errors import Error
 
+_SAME_KEY = 0.999
+
 
 @functools.lru_cache(maxsize=1)
 def load_encoder(name: str) -> Any:
@@ -24,6 +26,12 @@ def query_vector(encoder: Any, text: str) -> Array:
 def key_vectors(encoder: Any, texts: list[str]) -> Array:
     vectors: Array = encoder.encode_document(texts, normalize_embeddings=True, show_progress_bar=False)
     return vectors
+
+
+def check_same_encoder(cosine: float, holder: object, name: str | None) -> None:
+    """`cosine` is between a stored key and the same text's key now."""
+    if not cosine >= _SAME_KEY:
+        raise Error(f"The keys in {holder} were made by the encoder '{name}', and this one gives others. Use that one.")
 
 
 def checked_text(text: str) -> str:

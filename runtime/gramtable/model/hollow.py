@@ -16,18 +16,21 @@ from transformers.utils import cached_file
 from gramtable.handle import reader_of
 from gramtable.model.embedding import TieredEmbedding
 from gramtable.model.tokenizer import load_pretrained
+from gramtable_schemas.checksums import checksum
 from gramtable_schemas.errors import Error
 from gramtable_schemas.hashing import qwen_hashing
 from gramtable_schemas.keys import BOUNDARY
+from gramtable_schemas.rows import sampled_rows
 
 _HUB_OPTIONS = ("cache_dir", "local_files_only", "revision", "subfolder", "token")
-_ROWS_COMPARED = 64
 _TOKENS_STATE = 2  # the convolution state in which Qwen's n-gram layer caches its last tokens
 
 
 def load_around(name: str, tables: Sequence[Any], budgets: dict[str, Any], options: dict[str, Any]) -> Any:
     hub = {key: options[key] for key in _HUB_OPTIONS if key in options}
-    config = options.get("config") or load_pretrained(transformers.AutoConfig.from_pretrained, name, "model", **hub)
+    config = options.get("config") or name
+    if not isinstance(config, transformers.PreTrainedConfig):
+        config = load_pretrained(transformers.AutoConfig.from_pretrained, str(config), "model", **hub)
     named = (getattr(transformers, architecture, None) for architecture in config.architectures or ())
     model_class = next(filter(None, named), None) or transformers.MODEL_FOR_CAUSAL_LM_MAPPING.get(type(config), None)
     if model_class is None:
@@ -85,18 +88,20 @@ def _hollow_out(model: Any, embedding: TieredEmbedding) -> str:
 
 
 def _check_same_matrix(folder: Path, embedding: TieredEmbedding) -> None:
-    """Compares a few rows, unless the matrix has been deleted from the checkpoint."""
+    """Compares a few rows of each part and of its scales, unless they have been deleted from the checkpoint."""
     reader = reader_of(embedding)
     for path in folder.glob("*.safetensors"):
         with safe_open(path, "pt") as file:
-            if reader.matrix.first_tensor not in file.keys():  # noqa: SIM118
-                continue
-            tensor = file.get_slice(reader.matrix.first_tensor)
-            ids = np.linspace(0, min(tensor.get_shape()[0], embedding.num_embeddings) - 1, _ROWS_COMPARED, dtype=int)
-            theirs = torch.cat([tensor[row : row + 1] for row in ids.tolist()]).view(torch.uint8).numpy()
-        if np.array_equal(reader.uncached_rows(ids)[:, : theirs.shape[1]], theirs):
-            return
-        raise Error(f"{reader.path} was packed from other weights than those in {folder}. Pack this checkpoint.")
+            for name in reader.matrix.tensors.keys() & file.keys():
+                if _sample_checksum(file, name) != reader.matrix.tensors[name]:
+                    raise Error(f"{reader.path} was packed from other weights than {name} in {path}. Pack it again.")
+
+
+def _sample_checksum(file: Any, name: str) -> str:
+    tensor = file.get_slice(name)
+    shape = tensor.get_shape()
+    rows = [tensor[row : row + 1] for row in sampled_rows(shape[0])] if shape else [file.get_tensor(name)]
+    return checksum(b"".join(row.reshape(-1).view(torch.uint8).numpy().tobytes() for row in rows))
 
 
 def _prefetch_from_tokens(model: Any, place: str) -> None:

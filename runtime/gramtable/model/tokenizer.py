@@ -1,5 +1,6 @@
 """Loading a model's tokenizer, and telling whether it gives text the same IDs as a table's."""
 
+import json
 import warnings
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from tokenizers import Tokenizer
 
 from gramtable.reader import PhraseReader
+from gramtable_schemas.checksums import checksum
 from gramtable_schemas.errors import Error
 
 # Equal vocabularies can still differ in merges, normalisation and splitting. This text shows each.
@@ -89,6 +91,12 @@ def check_tokenizer(model: Any, reader: PhraseReader, tokenizer: Any = None) -> 
     same_vocabulary = vocabulary.items() <= theirs.get_vocab().items()
     if not same_vocabulary or _probe_ids(ours) != _probe_ids(theirs):
         raise refusal
+
+
+def tokenizer_checksum(tokenizer: Tokenizer) -> str:
+    """It leaves out added tokens, as `check_tokenizer` does."""
+    vocabulary = _ordinary_tokens(tokenizer)
+    return checksum(json.dumps([sorted(vocabulary, key=vocabulary.__getitem__), _probe_ids(tokenizer)]).encode())
 
 
 def _named_tokenizer(model: Any) -> Tokenizer | None:

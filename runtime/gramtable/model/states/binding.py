@@ -11,6 +11,7 @@ from gramtable_schemas.errors import Error
 from gramtable_schemas.states import StateFormat
 
 _PRECISIONS = (torch.float32, torch.bfloat16, torch.float16)
+_SAMPLES = 8
 _known: weakref.WeakKeyDictionary[Any, tuple[Any, dict[str, str]]] = weakref.WeakKeyDictionary()
 
 
@@ -33,14 +34,16 @@ def check_bound(model: Any, state_format: StateFormat, holder: object) -> None:
     if differing := [name for name in ours | theirs if ours.get(name, "?") not in theirs.get(name, "")]:
         raise Error(
             f"{holder} holds states of the model '{state_format.model}', and this model has other weights, beginning "
-            f"with {differing[0]}. Use that model, or make the states again with this one."
+            f"with {differing[0]}. Use that model, in the precision that made the states, or make them again."
         )
 
 
 def _checksums(model: Any) -> dict[str, str]:
-    """Worked out again only if torch has noted a change."""
+    """Worked out again only after a change. torch notes none through `.data`, which merging an adapter uses."""
     named = dict(model.backbone.named_parameters())
-    stamp = [(values.data_ptr(), values.is_inference() or values._version) for values in named.values()]
+    versions = [(values.data_ptr(), values.is_inference() or values._version) for values in named.values()]
+    samples = [values.detach().reshape(-1)[:: values.numel() // _SAMPLES + 1] for values in named.values()]
+    stamp = versions, _checksum(torch.cat(samples))
     if model not in _known or _known[model][0] != stamp:
         _known[model] = stamp, {name: _checksum(values) for name, values in named.items()}
     return _known[model][1]

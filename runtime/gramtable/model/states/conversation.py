@@ -11,12 +11,12 @@ import numpy as np
 import torch
 
 from gramtable.journal import Interaction, Journal, Settings, Snapshot
-from gramtable.model.encoder import checked_text, key_vectors, load_encoder, query_vector
+from gramtable.model.encoder import check_same_encoder, checked_text, key_vectors, load_encoder, query_vector
 from gramtable.model.states import routing
 from gramtable.model.states.binding import check_bound, format_for
 from gramtable.model.states.injection import Chunk, Injecting, Origin
 from gramtable.model.states.running import read, recurrent_model
-from gramtable.model.tokenizer import load_tokenizer, plain_backend, start_tokens
+from gramtable.model.tokenizer import load_tokenizer, plain_backend, start_tokens, tokenizer_checksum
 from gramtable.sizes import check_count
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.errors import Error
@@ -25,6 +25,7 @@ from gramtable_schemas.states import State, decode_state, encode_state
 _TOKENS_AT_ONCE = 512
 _KEY_TOKENS = 128  # encoders cut longer texts short
 _NEGLIGIBLE = 2.0**-30  # a weight that float32 can't show
+_PROBE = "Where did I leave the keys on Monday?"
 
 
 class ConversationMemory(Injecting):
@@ -42,7 +43,7 @@ class ConversationMemory(Injecting):
         alpha: float | None = None,
         clusters: int | None = None,
         dtype: str | None = None,
-        layers: int | None = None,
+        layers: int | str | None = None,
         domains: Mapping[str, Sequence[str]] | None = None,
     ) -> None:
         self._path, self._model = Path(path).expanduser(), recurrent_model(model)
@@ -52,24 +53,32 @@ class ConversationMemory(Injecting):
         self._tokenizer = load_tokenizer(name) if tokenizer is None else plain_backend(tokenizer, name)
         asked = {"keep": keep, "episodes": episodes, "alpha": alpha, "clusters": clusters}
         given = {key: _checked(key, value) for key, value in asked.items() if value is not None}
+        examples = routing.checked_domains(routing.DOMAINS if domains is None else domains)
+        layers = None if layers is None else _checked("layers", layers) or self._model.config.num_hidden_layers
 
         def first_settings() -> Settings:
-            settings = Settings(format_for(self._model, dtype or "float32", layers), {}, **given)
+            state_format = format_for(self._model, dtype or "float32", layers)
+            settings = Settings(state_format, tokenizer_checksum(self._tokenizer), **given)
             place = str(Path(encoder).resolve() if encoder and Path(encoder).is_dir() else encoder or settings.encoder)
-            prototypes = routing.prototypes_of(load_encoder(place), routing.DOMAINS if domains is None else domains)
-            return replace(settings, encoder=place, prototypes=prototypes)
+            prototypes = routing.prototypes_of(load_encoder(place), examples)
+            probe = tuple(key_vectors(load_encoder(place), [_PROBE])[0].tolist())
+            return replace(settings, encoder=place, probe=probe, prototypes=prototypes)
 
         self._journal = Journal(self._path, first_settings)
         self._settings = settings = self._journal.settings
         try:
+            names = None if domains is None else list(examples)
             stored = vars(settings) | vars(settings.states) | {"domains": list(settings.prototypes)}
-            for key, value in (
-                given | {"dtype": dtype, "layers": layers, "domains": domains and list(domains)}
-            ).items():
+            for key, value in (given | {"dtype": dtype, "layers": layers, "domains": names}).items():
                 if value not in (None, stored[key]):
                     raise Error(f"{self._path} was created with another {key}, which can't change. Leave {key} out.")
             check_bound(self._model, settings.states, self._path)
+            if tokenizer_checksum(self._tokenizer) != settings.tokenizer:
+                raise Error(f"{self._path} was created with another tokenizer. Pass that one as tokenizer=.")
             self._encoder = load_encoder(str(encoder or settings.encoder))
+            (probe,) = key_vectors(self._encoder, [_PROBE])
+            cosine = probe @ settings.probe if len(probe) == len(settings.probe) else 0
+            check_same_encoder(cosine, self._path, settings.encoder)
         except BaseException:
             self.close()
             raise
@@ -92,19 +101,19 @@ class ConversationMemory(Injecting):
     def open(self, question: str) -> list[Chunk]:
         """The consolidated state of the sub-cluster that the question is routed to, or nothing if the store is empty.
 
-        The time doesn't depend on the length of the history. The chunk has no text, being a blend of many.
+        The time doesn't depend on the length of the history. The chunk has no text, being a blend of many. Its ID is
+        minus the sub-cluster's, so that `forget` can't take it for an interaction's.
         """
-        key = self._checked_key(query_vector(self._encoder, question))
+        key = query_vector(self._encoder, question)
         with self._journal.reading() as journal:
-            cluster = self._route(key)
-            return (
-                [self._chunk(cluster.id, (), cluster.score(key), journal.consolidated(cluster.id))] if cluster else []
-            )
+            if not (cluster := self._route(key)):
+                return []
+            return [self._chunk(-cluster.id, (), cluster.score(key), journal.consolidated(cluster.id))]
 
     def search(self, question: str, k: int = 1) -> list[Chunk]:
         """The nearest of the states that the routed sub-cluster has kept. Each is exact. IDs are interactions'."""
         check_count("k", k)
-        key = self._checked_key(query_vector(self._encoder, question))
+        key = query_vector(self._encoder, question)
         with self._journal.reading() as journal:
             cluster = self._route(key)
             kept = journal.kept_keys(cluster.id) if cluster else []
@@ -117,9 +126,13 @@ class ConversationMemory(Injecting):
     def forget(self, *interactions: Interaction | int) -> None:
         """Erases them, and consolidates their sub-clusters again from the other interactions. It is all or nothing."""
         check_bound(self._model, self._settings.states, self._path)
-        ids = {item.id if isinstance(item, Interaction) else item for item in interactions}
+        if any(isinstance(item, list | tuple | set) for item in interactions):
+            raise Error("Give each interaction as an argument of its own: forget(*interactions).")
         with self._journal.writing() as journal:
-            for number, domain in {journal.remove(item) for item in ids}:
+            forgotten = list(map(journal.find, interactions))
+            for item in forgotten:
+                journal.remove(item.id)
+            for number, domain in {(item.cluster, item.domain) for item in forgotten}:
                 members = journal.members(number)
                 if not members:
                     journal.remove_cluster(number)
@@ -165,7 +178,8 @@ class ConversationMemory(Injecting):
 
     def _blend(self, before: Array | None, kept: list[Array]) -> Array:
         """The moving average, with the mean of an interaction's states as its new term. It is always float32."""
-        new: Array = np.asarray(np.mean([row.view(self._settings.states.dtype) for row in kept], 0, np.float32))
+        new: Array = np.asarray(sum(row.view(self._settings.states.dtype).astype(np.float32) for row in kept))
+        new /= len(kept)
         if before is not None:
             new = (1 - self._settings.alpha) * before.view(np.float32) + self._settings.alpha * new
         return new.view(np.uint8)
@@ -173,12 +187,7 @@ class ConversationMemory(Injecting):
     def _key(self, tokens: Sequence[int]) -> Array:
         pieces = [list(tokens[first : first + _KEY_TOKENS]) for first in range(0, len(tokens), _KEY_TOKENS)]
         vectors = key_vectors(self._encoder, self._tokenizer.decode_batch(pieces))
-        return self._checked_key(routing.unit(np.average(vectors, 0, list(map(len, pieces)))).astype(np.float32))
-
-    def _checked_key(self, key: Array) -> Array:
-        if any(len(prototype) != len(key) for prototype in self._settings.prototypes.values()):
-            raise Error(f"{self._path} was created with the encoder '{self._settings.encoder}'. Use that one.")
-        return key
+        return routing.unit(np.average(vectors, 0, list(map(len, pieces)))).astype(np.float32)
 
     def _clusters(self) -> list[routing.Cluster]:
         return [routing.Cluster(*row) for row in self._journal.clusters()]

@@ -5,7 +5,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from gramtable.handle import Handle, reader_of
-from gramtable.model.encoder import load_encoder, query_vector
+from gramtable.model.encoder import check_same_encoder, key_vectors, load_encoder, query_vector
 from gramtable.model.states.injection import Chunk, Injecting, Origin
 from gramtable.sizes import check_count
 from gramtable.states import StateReader
@@ -38,4 +38,8 @@ class StateMemory(Injecting, Handle[StateReader]):
 
     @cached_property
     def _encoder(self) -> Any:
-        return load_encoder(self._encoder_name)
+        reader, encoder = reader_of(self), load_encoder(self._encoder_name)
+        (key,) = key_vectors(encoder, [reader.chunk(0)[1]])
+        is_as_wide = len(key) == reader.manifest.counts["keys"]["layout"]["dim"]
+        check_same_encoder(reader.nearest(key, 1)[0][1] if is_as_wide else 0, self._path, reader.manifest.encoder)
+        return encoder

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gramtable.model.encoder import key_vectors
+from gramtable.model.encoder import checked_text, key_vectors
 from gramtable_schemas.arrays import Array
+from gramtable_schemas.errors import Error
 
 OTHERS = "others"
 _LEAST_DOMAIN_SCORE = 0.2
@@ -56,8 +57,16 @@ def unit(vector: Array) -> Array:
     return scaled
 
 
-def prototypes_of(encoder: Any, domains: Mapping[str, Sequence[str]]) -> dict[str, tuple[float, ...]]:
-    examples = {name: [texts] if isinstance(texts, str) else list(texts) for name, texts in domains.items()}
+def checked_domains(domains: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
+    if not isinstance(domains, Mapping) or not all(
+        isinstance(name, str) and isinstance(texts, Sequence) and texts for name, texts in domains.items()
+    ):
+        raise Error("domains must give example sentences for each name, as in {'food': ['We had soup.']}.")
+    lists = {name: [texts] if isinstance(texts, str) else texts for name, texts in domains.items()}
+    return {name: list(map(checked_text, texts)) for name, texts in lists.items()}
+
+
+def prototypes_of(encoder: Any, examples: Mapping[str, list[str]]) -> dict[str, tuple[float, ...]]:
     return {name: tuple(unit(key_vectors(encoder, texts).mean(0)).tolist()) for name, texts in examples.items()}
 
 

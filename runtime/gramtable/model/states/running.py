@@ -13,6 +13,7 @@ from gramtable_schemas.errors import Error
 from gramtable_schemas.states import State
 
 _SUPPORTED = ("mamba", "mamba2", "falcon_mamba")
+_TABLES = ("_modules", "_forward_hooks", "_forward_pre_hooks")
 _LEAST_CHUNK = 16  # that Mamba2's GPU kernel scans
 
 
@@ -66,8 +67,7 @@ def read(model: Any, tokens: torch.Tensor, layers: int, start: State | None = No
 def _shallow(module: Any) -> Any:
     """It has the module's tensors and children, and its own tables of children and of hooks."""
     twin = copy.copy(module)
-    for name in ("_modules", "_forward_pre_hooks", "_forward_pre_hooks_with_kwargs"):
-        vars(twin)[name] = vars(module)[name].copy()
+    vars(twin).update({name: table.copy() for name, table in vars(module).items() if name.startswith(_TABLES)})
     return twin
 
 
