@@ -12,6 +12,7 @@ from gramtable_pipeline.config import EmbedConfig
 from gramtable_schemas.arrays import Array
 
 _LEAST_ROWS = 16  # matrix libraries round smaller products in other ways
+_BLANK = "_"  # an encoder that adds no special tokens fails on an empty text
 
 
 def check_encoder(name: str) -> str:
@@ -51,6 +52,7 @@ def encode(config: EmbedConfig, texts: list[str], gpu: int | None) -> Array:
     precision, device = supported(config.precision, gpu), torch.device("cpu" if gpu is None else f"cuda:{gpu}")
     model = _load(config.encoder, precision == "int8").to(device)
     lengths, order, batches = _lengths(model, texts), [], []
+    texts = [text if length else _BLANK for text, length in zip(texts, lengths, strict=True)]
     for length in np.unique(lengths):
         places = np.flatnonzero(lengths == length)
         for own in np.array_split(places, -(-len(places) // config.batch_size)):
@@ -66,6 +68,6 @@ def encode(config: EmbedConfig, texts: list[str], gpu: int | None) -> Array:
 
 def _lengths(model: Any, texts: list[str]) -> Array:
     if not callable(model.tokenizer):  # a static embedding, which pads nothing
-        return np.zeros(len(texts))
+        return np.ones(len(texts))
     encoded = model.tokenizer(texts, truncation=True, return_attention_mask=False, return_token_type_ids=False)
     return np.array(list(map(len, encoded["input_ids"])))

@@ -10,7 +10,7 @@ import pytest
 
 import gramtable
 from gramtable.handle import reader_of
-from tests.support.files import cut, flip_bit
+from tests.support.files import damage_at_random
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 VERSION_1 = FIXTURES / "version-1"
@@ -46,32 +46,14 @@ def test_a_version_1_table_opens_whole(cli, recorded):
     np.testing.assert_allclose(logits, recorded["logits"], atol=2e-3)
 
 
-def swap(path, other):
-    ours, theirs = path.read_bytes(), other.read_bytes()
-    path.write_bytes(theirs)
-    other.write_bytes(ours)
-
-
 def test_a_thousand_kinds_of_damage_give_the_right_answer_or_corrupt_table(recorded, tmp_path):
     folder, choose, caught = shutil.copytree(VERSION_1, tmp_path / "table"), random.Random(0), 0
-    whole = {path: path.read_bytes() for path in sorted(folder.rglob("*")) if path.is_file()}
-    for case in range(1000):
-        path, other = choose.sample(list(whole), 2)
-        kind, offset, expected = choose.choice("fffcrs"), choose.randrange(len(whole[path])), recorded["answers"]
-        if kind == "f":
-            flip_bit(path, offset, choose.randrange(8))
-        elif kind == "c":
-            cut(path, offset)
-        elif kind == "s":
-            swap(path, other)
-        else:
-            path.unlink()
-            if path.suffix == ".calibration":  # a side file, whose absence `attach` warns of
-                expected = expected | {"calibrations": []}
-        try:
-            assert answers(folder, dram=choose.choice([0, 40_000, "8MiB"])) == expected, (case, kind, path, offset)
-        except gramtable.CorruptTable:
-            caught += 1
-        for changed in (path, other):
-            changed.write_bytes(whole[changed])
+    for _ in range(1000):
+        with damage_at_random(folder, choose) as case:
+            # A calibration is a side file, whose absence `attach` warns of.
+            expected = recorded["answers"] | ({} if any(folder.glob("*/*.calibration")) else {"calibrations": []})
+            try:
+                assert answers(folder, dram=choose.choice([0, 40_000, "8MiB"])) == expected, case
+            except gramtable.CorruptTable:
+                caught += 1
     assert caught > 900

@@ -1,7 +1,9 @@
 """Making and damaging files."""
 
 import json
+from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 
 from gramtable.storage.generation import read_manifest
 from gramtable_pipeline.publishing import new_generation, propose
@@ -40,3 +42,23 @@ def table_contents(folder):
     """The published files, whatever the generation's number."""
     manifest = read_manifest(folder)
     return contents(folder / manifest.generation) | {"manifest": replace(manifest, generation="")}
+
+
+@contextmanager
+def damage_at_random(folder, choose):
+    """Flips a bit in a file, or cuts, swaps or removes one, and mends it afterwards."""
+    whole = {path: path.read_bytes() for path in choose.sample(sorted(filter(Path.is_file, folder.rglob("*"))), 2)}
+    path, other = whole
+    kind, offset = choose.choice(["flip"] * 3 + ["cut", "remove", "swap"]), choose.randrange(len(whole[path]))
+    if kind == "flip":
+        flip_bit(path, offset, choose.randrange(8))
+    elif kind == "cut":
+        cut(path, offset)
+    elif kind == "swap":
+        path.write_bytes(whole[other])
+        other.write_bytes(whole[path])
+    else:
+        path.unlink()
+    yield kind, path, offset
+    for changed, content in whole.items():
+        changed.write_bytes(content)
