@@ -22,7 +22,7 @@ $(READY): pyproject.toml constraints.txt
 demo: $(READY)
 	$(BIN)/python scripts/demo_corpus.py out/demo-corpus
 	$(BIN)/gramtable build conf/demo.toml
-	$(BIN)/gramtable eval out/demo out/demo-corpus/test.jsonl --limit 32 --tokens 128 --no-controls
+	$(BIN)/gramtable eval out/demo out/demo-corpus/test.jsonl --limit 32 --tokens 96 --no-controls
 	$(BIN)/gramtable generate out/demo "Aggregate function: returns" --explain
 	@echo "To see inside the table, open out/demo.report.html"
 

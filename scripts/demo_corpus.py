@@ -11,7 +11,7 @@ from pathlib import Path
 
 _LEAST_CHARACTERS = 80
 _TEST_ONE_IN = 20
-_RUN_WORDS, _MOST_SHARED = 5, 0.25
+_RUN_WORDS = 8
 _PASSED_OVER = {"site-packages", "test", "tests", "idle_test", "lib2to3"}
 
 
@@ -39,8 +39,7 @@ def main(out: Path) -> None:
     train = [text for key, text in hashed if key % _TEST_ONE_IN]
     # Docstrings are often copied and edited, and testing on such a one would flatter the table.
     known = {run for text in train for run in _word_runs(text)}
-    others = [(text, _word_runs(text)) for key, text in hashed if not key % _TEST_ONE_IN]
-    test = [text for text, runs in others if len(runs & known) <= _MOST_SHARED * len(runs)]
+    test = [text for key, text in hashed if not key % _TEST_ONE_IN and known.isdisjoint(_word_runs(text))]
     out.mkdir(parents=True, exist_ok=True)
     for name, texts in (("train", train), ("test", test)):
         (out / f"{name}.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))

@@ -16,7 +16,7 @@ from gramtable.model.tokenizer import load_tokenizer
 from gramtable_pipeline import encoder, progress
 from gramtable_pipeline.config import Config
 from gramtable_pipeline.mining.ngrams import Counted, Plan, count_chunk, merge_runs
-from gramtable_pipeline.models import context_length, load_config, load_model
+from gramtable_pipeline.models import context_length, load_model, load_model_config
 from gramtable_pipeline.sources.sampling import sample_of
 from gramtable_pipeline.sources.source import Source
 from gramtable_pipeline.spark import local_cores
@@ -85,7 +85,7 @@ def estimate(config: Config, sources: list[Source]) -> dict[str, Any]:
 
 
 def _states(config: Config, lengths: Array, scale: float) -> dict[str, Any]:
-    check_recurrent(load_config(config.model), config.model)
+    check_recurrent(load_model_config(config.model), config.model)
     model, size = load_model(config.model), config.states.chunk_tokens
     state_format = format_for(model, config.states.dtype, config.states.layers)
     _, seconds = _timed(lambda: read(model, torch.zeros((1, size), dtype=torch.long), state_format.layers))

@@ -21,14 +21,14 @@ def load_exact_model(name: str) -> Any:
     return _load(name, "float32")
 
 
-def load_config(name: str) -> Any:
+def load_model_config(name: str) -> Any:
     return load_pretrained(AutoConfig.from_pretrained, name, "model")
 
 
 def _load(name: str, dtype: str) -> Any:
     logging.disable_progress_bar()
     name = str(Path(name).resolve()) if Path(name).is_dir() else name
-    config = load_config(name)
+    config = load_model_config(name)
     # transformers would load a masked model with a causal head, and let it see the tokens that it is to predict.
     if config.is_encoder_decoder or any(kind.endswith("ForMaskedLM") for kind in config.architectures or ()):
         raise Error(f"'{name}' is not a causal language model. Choose one that predicts the next token.")

@@ -13,7 +13,7 @@ _TERMINAL_SECONDS, _LOG_SECONDS = 1, 20
 _CLEAR_LINE = "\r\033[K"
 
 
-@dataclass
+@dataclass(eq=False)
 class Step:
     name: str
     detail: Callable[[], str] = str
@@ -30,22 +30,35 @@ def say(message: str) -> None:
     print(_CLEAR_LINE * sys.stderr.isatty() + message, file=sys.stderr, flush=True)
 
 
+_running: list[Step] = []
+
+
 @contextmanager
 def step(name: str, detail: Callable[[], str] = str) -> Iterator[Step]:
+    with signs_of_life(name, detail) as current:
+        yield current
+    say(f"{name:<10}{current.seconds:6.1f} s  {current.result}")
+
+
+@contextmanager
+def signs_of_life(name: str, detail: Callable[[], str] = str) -> Iterator[Step]:
+    """Of several inside each other, only the innermost shows."""
     current, finished = Step(name, detail), threading.Event()
     terminal = sys.stderr.isatty()
 
     def tick() -> None:
         while not finished.wait(_TERMINAL_SECONDS if terminal else _LOG_SECONDS):
-            line = f"{name:<10}{current.seconds:6.0f} s  ... {current.detail()}"
-            print(_CLEAR_LINE * terminal + line, end="" if terminal else "\n", file=sys.stderr, flush=True)
+            if _running[-1] is current:
+                line = f"{name:<10}{current.seconds:6.0f} s  ... {current.detail()}"
+                print(_CLEAR_LINE * terminal + line, end="" if terminal else "\n", file=sys.stderr, flush=True)
 
     ticker = threading.Thread(target=tick, daemon=True)
+    _running.append(current)
     ticker.start()
     try:
         yield current
     finally:
         finished.set()
         ticker.join()
-        print(_CLEAR_LINE * terminal, end="", file=sys.stderr)
-    say(f"{name:<10}{current.seconds:6.1f} s  {current.result}")
+        _running.remove(current)
+        print(_CLEAR_LINE * terminal, end="", file=sys.stderr, flush=True)

@@ -1,4 +1,4 @@
-"""The text of many phrases at once."""
+"""The text of a token, and of many phrases at once."""
 
 from itertools import pairwise
 
@@ -6,6 +6,10 @@ import numpy as np
 from tokenizers import Tokenizer, decoders
 
 from gramtable_schemas.arrays import Ragged, offsets_of, ranges
+
+
+def token_text(tokenizer: Tokenizer, token: int) -> str:
+    return str(tokenizer.decode([token], skip_special_tokens=False))
 
 
 class Speller:

@@ -28,9 +28,9 @@ class StateBuild(TableBuild):
     @classmethod
     def prepare(cls, config: Config, last_stage: str) -> Config:
         from gramtable.model.states.running import check_recurrent
-        from gramtable_pipeline.models import load_config
+        from gramtable_pipeline.models import load_model_config
 
-        check_recurrent(load_config(config.model), config.model)
+        check_recurrent(load_model_config(config.model), config.model)
         check_encoder(config.embed.encoder)
         return replace(config, ingest=replace(config.ingest, held_out=0))  # there is nothing to calibrate
 

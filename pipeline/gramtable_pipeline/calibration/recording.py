@@ -54,6 +54,7 @@ class Recording:
         for item in items:
             yield item
             done += 1
+        self._step.detail = lambda: "fitting"
 
     @torch.no_grad()
     def _read(self, window: Array) -> Iterator[Piece]:

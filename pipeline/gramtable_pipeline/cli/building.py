@@ -3,13 +3,14 @@
 import argparse
 import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from gramtable.extras import needs_extra
 from gramtable.sizes import format_size
 from gramtable_pipeline import progress
-from gramtable_pipeline.cli.common import Commands, show
+from gramtable_pipeline.cli.common import Commands, Result, add_settings, run_and_show
 from gramtable_pipeline.config import Config, load_config, settings_of
 from gramtable_pipeline.inspection.summary import summarize
 from gramtable_pipeline.wording import columns
@@ -28,13 +29,13 @@ def add_build_arguments(parser: argparse.ArgumentParser, last_stage: str | None)
     parser.add_argument("config", nargs="?", type=Path, metavar="CONF.toml", help="a file of settings")
     parser.add_argument("--input", action="append", metavar="PATH", help="a file, folder or glob; may be repeated")
     parser.add_argument("--out", metavar="DIR", help="the table's folder")
-    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="a setting; may be repeated")
+    add_settings(parser)
     parser.add_argument("--dry-run", action="store_true", help="only estimate entries, disk and time from a sample")
     parser.add_argument("--json", action="store_true", help="print the summary as JSON")
-    parser.set_defaults(run=_build, last_stage=last_stage)
+    parser.set_defaults(run=partial(run_and_show, "build", _build), last_stage=last_stage)
 
 
-def _build(arguments: argparse.Namespace) -> None:
+def _build(arguments: argparse.Namespace) -> Result | None:
     """Build a table from a corpus."""
     started = time.perf_counter()
     config = load_config(arguments.config, arguments.set)
@@ -47,12 +48,10 @@ def _build(arguments: argparse.Namespace) -> None:
             from gramtable_pipeline.estimate import estimate
 
             figures = estimate(config, sources_of(config))
-            show(arguments, figures, _describe_estimate(figures))
-            return
+            return figures, _describe_estimate(figures)
         is_published = run_build(config, arguments.last_stage)
     progress.say(f"{'total':<10}{time.perf_counter() - started:6.1f} s")
-    if is_published:
-        show(arguments, *summarize(Path(config.out).expanduser()))
+    return summarize(Path(config.out).expanduser()) if is_published else None
 
 
 def _describe_estimate(figures: dict[str, Any]) -> str:

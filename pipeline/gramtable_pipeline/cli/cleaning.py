@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 from gramtable.sizes import format_size
-from gramtable_pipeline.cli.common import Commands, show, table_command
+from gramtable_pipeline.cli.common import Commands, Result, table_command
 from gramtable_pipeline.work import Work, work_folder
 from gramtable_schemas.errors import Error
 
@@ -17,7 +17,7 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument("--dry-run", action="store_true", help="only list what would be removed")
 
 
-def _clean(arguments: argparse.Namespace) -> None:
+def _clean(arguments: argparse.Namespace) -> Result:
     """Remove the outputs of earlier builds from a table's work folder."""
     table = arguments.table.expanduser().resolve()
     folder = work_folder(table, arguments.work)
@@ -31,4 +31,4 @@ def _clean(arguments: argparse.Namespace) -> None:
             (shutil.rmtree if path.is_dir() else Path.unlink)(path)
     names = [path.name for path in paths]
     summary = f"{'Would free' if arguments.dry_run else 'Freed'} {format_size(size)} in {folder}."
-    show(arguments, {"removed": names, "bytes": size}, "\n".join([*names, summary]))
+    return {"removed": names, "bytes": size}, "\n".join([*names, summary])

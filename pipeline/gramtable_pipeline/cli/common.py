@@ -7,23 +7,37 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from gramtable.hub import local_folder
+from gramtable_pipeline import progress
 from gramtable_pipeline.config import Config, load_config
 from gramtable_schemas.errors import Error
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
+Result = tuple[Any, str]  # for --json, and as text
+Command = Callable[[argparse.Namespace], Result | None]
 
 
-def table_command(commands: Commands, name: str, run: Callable[[argparse.Namespace], None]) -> argparse.ArgumentParser:
+def table_command(commands: Commands, name: str, run: Command) -> argparse.ArgumentParser:
     parser = commands.add_parser(name, help=run.__doc__, description=run.__doc__)
     parser.add_argument("table", type=Path, metavar="TABLE", help="the table's folder, or hf://OWNER/NAME")
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
     def run_on_folder(arguments: argparse.Namespace) -> None:
         arguments.table = local_folder(arguments.table)
-        run(arguments)
+        run_and_show(name, run, arguments)
 
     parser.set_defaults(run=run_on_folder)
     return parser
+
+
+def run_and_show(name: str, run: Command, arguments: argparse.Namespace) -> None:
+    with progress.signs_of_life(name):
+        result = run(arguments)
+    if result:
+        print(json.dumps(result[0], indent=2) if arguments.json else result[1])
+
+
+def add_settings(parser: argparse.ArgumentParser, which: str = "a setting") -> None:
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help=f"{which}; may be repeated")
 
 
 def positive(text: str) -> int:
@@ -46,7 +60,3 @@ def settings_for(arguments: argparse.Namespace, *starts: str) -> Config:
         names = ", ".join(start + "*" * start.endswith(".") for start in starts)
         raise Error(f"This command takes only {names} settings, not '{others[0]}'. For a model use --model.")
     return load_config(None, arguments.set)
-
-
-def show(arguments: argparse.Namespace, result: Any, text: str) -> None:
-    print(json.dumps(result, indent=2) if arguments.json else text)

@@ -12,7 +12,15 @@ import gramtable
 from gramtable.extras import needs_extra
 from gramtable.handle import reader_of
 from gramtable_pipeline import progress
-from gramtable_pipeline.cli.common import Commands, positive, settings_for, show, table_command, utf8
+from gramtable_pipeline.cli.common import (
+    Commands,
+    Result,
+    add_settings,
+    positive,
+    settings_for,
+    table_command,
+    utf8,
+)
 from gramtable_pipeline.wording import columns, perplexity_change, printable
 
 
@@ -39,10 +47,10 @@ def add_commands(commands: Commands) -> None:
     evaluate.add_argument(
         "--tokens", type=positive, metavar="N", help="use the first N tokens of each document that has as many"
     )
-    evaluate.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="an ingest.* setting")
+    add_settings(evaluate, "an ingest.* setting")
 
     calibrate = table_command(commands, "calibrate", _calibrate)
-    calibrate.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="a calibrate.* setting")
+    add_settings(calibrate, "a calibrate.* setting")
 
     for parser in (generate, evaluate):
         parser.add_argument(
@@ -63,7 +71,7 @@ def _table_and_model(arguments: argparse.Namespace) -> Iterator[tuple[gramtable.
         yield table, load_model(arguments.model or reader_of(table).tokenizer.model)
 
 
-def _generate(arguments: argparse.Namespace) -> None:
+def _generate(arguments: argparse.Namespace) -> Result:
     """Continue a prompt without and with the memory, side by side."""
     with _table_and_model(arguments) as (table, model):
         from gramtable_pipeline.evaluation.variants import with_and_without
@@ -86,19 +94,19 @@ def _generate(arguments: argparse.Namespace) -> None:
     shown = columns(list(zip_longest(*sides, fillvalue="")))
     if changes is not None:
         result["changes"], shown = changes, f"{shown}\n\n{render_changes(changes, helped.new)}"
-    show(arguments, result, shown)
+    return result, shown
 
 
-def _evaluate(arguments: argparse.Namespace) -> None:
+def _evaluate(arguments: argparse.Namespace) -> Result:
     """Measure the model on your text, or on tasks, without and with the memory."""
     if bool(arguments.text) == bool(arguments.tasks):
         raise gramtable.Error("Give either the PATH of some text or --tasks.")
     if arguments.tasks and (arguments.tokens or arguments.set):
         raise gramtable.Error("--tokens and --set are for text. With --tasks, use --limit alone.")
-    (_evaluate_tasks if arguments.tasks else _evaluate_text)(arguments)
+    return (_evaluate_tasks if arguments.tasks else _evaluate_text)(arguments)
 
 
-def _evaluate_text(arguments: argparse.Namespace) -> None:
+def _evaluate_text(arguments: argparse.Namespace) -> Result:
     from gramtable_pipeline.sources.source import documents_of, find_source
 
     config = settings_for(arguments, "ingest.").ingest
@@ -110,16 +118,16 @@ def _evaluate_text(arguments: argparse.Namespace) -> None:
 
         text = Text(model, table, documents, arguments.limit, arguments.tokens)
         result = evaluate_text(model, table, text, _variants(arguments, model, table, by_default=True))
-    show(arguments, result, render_text(result))
+    return result, render_text(result)
 
 
-def _evaluate_tasks(arguments: argparse.Namespace) -> None:
+def _evaluate_tasks(arguments: argparse.Namespace) -> Result:
     with _table_and_model(arguments) as (table, model):
         from gramtable_pipeline.evaluation.tasks import evaluate_tasks, render_tasks
 
         variants = _variants(arguments, model, table, by_default=False)
         result = evaluate_tasks(model, variants, arguments.tasks, arguments.limit)
-    show(arguments, result, render_tasks(result))
+    return result, render_tasks(result)
 
 
 def _variants(arguments: argparse.Namespace, model: Any, table: gramtable.Table, by_default: bool) -> dict[str, Any]:
@@ -129,7 +137,7 @@ def _variants(arguments: argparse.Namespace, model: Any, table: gramtable.Table,
     return {**with_and_without(model, table, arguments.methods), **(ablations(model, table) if has_controls else {})}
 
 
-def _calibrate(arguments: argparse.Namespace) -> None:
+def _calibrate(arguments: argparse.Namespace) -> Result:
     """Fit a table to a model, on the table's held-out text."""
     config = settings_for(arguments, "calibrate.").calibrate
     with _table_and_model(arguments) as (table, model), progress.step("calibrate") as step:
@@ -138,4 +146,4 @@ def _calibrate(arguments: argparse.Namespace) -> None:
         calibration = calibrate(model, reader_of(table), config, step)
     change = perplexity_change(calibration.figures["bare_perplexity"], calibration.figures["memory_perplexity"])
     text = f"Calibrated for {calibration.model}. Perplexity on the calibration text: {change}"
-    show(arguments, {"model": calibration.model, **calibration.figures}, text)
+    return {"model": calibration.model, **calibration.figures}, text

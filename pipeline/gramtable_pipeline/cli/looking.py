@@ -10,7 +10,7 @@ from gramtable.handle import reader_of
 from gramtable.sizes import format_size
 from gramtable.storage.generation import Generation
 from gramtable.storage.reading import Resources
-from gramtable_pipeline.cli.common import Commands, positive, show, table_command, utf8
+from gramtable_pipeline.cli.common import Commands, Result, positive, table_command, utf8
 from gramtable_pipeline.inspection.summary import summarize
 from gramtable_schemas.manifest import GENERATION_NAME, MANIFEST_NAME
 
@@ -37,22 +37,22 @@ def add_commands(commands: Commands) -> None:
     export.add_argument("--out", required=True, type=Path, metavar="PATH", help="a new folder, or a .parquet file")
 
 
-def _inspect(arguments: argparse.Namespace) -> None:
+def _inspect(arguments: argparse.Namespace) -> Result:
     """Show what a table holds."""
-    show(arguments, *summarize(arguments.table))
+    return summarize(arguments.table)
 
 
-def _verify(arguments: argparse.Namespace) -> None:
+def _verify(arguments: argparse.Namespace) -> Result:
     """Check every byte of a table against its checksums."""
     with closing(Generation(arguments.table)) as generation:
         generation.verify()
         files = generation.files()
     size = sum(file.size for file in files)
     text = f"{arguments.table} is whole: {len(files)} files, {format_size(size)}."
-    show(arguments, {"ok": True, "files": len(files), "bytes": size}, text)
+    return {"ok": True, "files": len(files), "bytes": size}, text
 
 
-def _report(arguments: argparse.Namespace) -> None:
+def _report(arguments: argparse.Namespace) -> Result:
     """Write one HTML page about a table."""
     with needs_extra("build", "gramtable report"):
         from gramtable_pipeline.inspection.report import write_report
@@ -60,32 +60,32 @@ def _report(arguments: argparse.Namespace) -> None:
     if out.is_dir():
         raise gramtable.Error(f"{out} is a folder. Give --out a file's name, such as report.html.")
     write_report(arguments.table, out)
-    show(arguments, {"out": str(out)}, f"Wrote {out}.")
+    return {"out": str(out)}, f"Wrote {out}."
 
 
-def _lookup(arguments: argparse.Namespace) -> None:
+def _lookup(arguments: argparse.Namespace) -> Result:
     """Mark the phrases that a text matches, with their rank, count, tier and likely next tokens."""
     with needs_extra("model", "gramtable lookup"):
         from gramtable_pipeline.inspection.lookup import look_up
     with gramtable.open(arguments.table, dram=0) as table:
-        show(arguments, *look_up(table, arguments.text, Resources.parse(arguments.dram, arguments.gpu)))
+        return look_up(table, arguments.text, Resources.parse(arguments.dram, arguments.gpu))
 
 
-def _neighbors(arguments: argparse.Namespace) -> None:
+def _neighbors(arguments: argparse.Namespace) -> Result:
     """Find the phrases, or a state table's chunks, that are nearest in meaning to a text."""
     with needs_extra("search", "gramtable neighbors"):
         from gramtable_pipeline.inspection.meaning import nearest
-    show(arguments, *nearest(arguments.table, arguments.text, arguments.limit, arguments.encoder))
+    return nearest(arguments.table, arguments.text, arguments.limit, arguments.encoder)
 
 
-def _export(arguments: argparse.Namespace) -> None:
+def _export(arguments: argparse.Namespace) -> Result:
     """Write a table's phrases, counts and vectors as Parquet."""
     with needs_extra("build", "gramtable export"):
         from gramtable_pipeline.inspection.export import export
     out = _outside_table(arguments)
     with gramtable.open(arguments.table, dram=0) as table:
         files, phrases = export(reader_of(table), out), len(table)
-    show(arguments, {"out": str(out), "files": files, "phrases": phrases}, f"Wrote {phrases:,} phrases to {out}.")
+    return {"out": str(out), "files": files, "phrases": phrases}, f"Wrote {phrases:,} phrases to {out}."
 
 
 def _outside_table(arguments: argparse.Namespace) -> Path:

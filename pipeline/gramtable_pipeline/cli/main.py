@@ -35,6 +35,6 @@ def run_pack_job() -> int:
 
 def _run(arguments: argparse.Namespace) -> int:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
-    if not sys.stderr.isatty():
+    if not (sys.stderr.isatty() and str(getattr(arguments, "table", "")).startswith("hf:")):  # a table may be large
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     return exit_status(lambda: arguments.run(arguments))

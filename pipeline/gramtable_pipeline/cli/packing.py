@@ -2,9 +2,10 @@
 
 import argparse
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from gramtable_pipeline.cli.common import Commands, settings_for, show
+from gramtable_pipeline.cli.common import Commands, Result, add_settings, run_and_show, settings_for
 from gramtable_pipeline.inspection.summary import summarize
 from gramtable_schemas.hashing import decode_hashing
 
@@ -22,9 +23,9 @@ def add_pack_arguments(parser: argparse.ArgumentParser) -> None:
     add("--hot-share", type=_share, default=0.1, metavar="X", help="of the rows, the most to put first (default: 0.1)")
     add("--model", help="hub name or folder of the profile's tokenizer (default: the checkpoint's folder)")
     add("--hashing", type=Path, metavar="FILE", help="how tokens address the rows, if the checkpoint doesn't say")
-    add("--set", action="append", default=[], metavar="KEY=VALUE", help="work, partitions or an ingest.* setting")
+    add_settings(parser, "work, partitions or an ingest.* setting")
     add("--json", action="store_true", help="print the summary as JSON")
-    parser.set_defaults(run=_pack)
+    parser.set_defaults(run=partial(run_and_show, "pack", _pack))
 
 
 def _share(text: str) -> float:
@@ -33,7 +34,7 @@ def _share(text: str) -> float:
     return float(text)
 
 
-def _pack(arguments: argparse.Namespace) -> None:
+def _pack(arguments: argparse.Namespace) -> Result:
     """Pack an embedding matrix from a checkpoint into a table of rows."""
     from gramtable_pipeline.rows.checkpoint import Checkpoint
     from gramtable_pipeline.rows.matrix import StoredMatrix
@@ -49,4 +50,4 @@ def _pack(arguments: argparse.Namespace) -> None:
         arguments.hot_share,
         replace(config, model=model, input=tuple(arguments.profile), out=arguments.out),
     )
-    show(arguments, *summarize(Path(arguments.out).expanduser()))
+    return summarize(Path(arguments.out).expanduser())

@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 
 from gramtable.extras import needs_extra
-from gramtable_pipeline.cli.common import Commands, positive
+from gramtable_pipeline.cli.common import Commands, add_settings, positive
 from gramtable_pipeline.config import load_config
 
 _DRIVES_TERMINAL_OR_ENDS_LINE = re.compile("[\x7f-\x9f\u2028\u2029]")
@@ -20,7 +20,7 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument("sources", nargs="+", metavar="PATH", help="a file, folder, glob or hf:// dataset")
     parser.add_argument("--limit", type=positive, metavar="N", help="stop after N documents")
     parser.add_argument("--config", type=Path, metavar="CONF.toml", help="a build's settings")
-    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="a setting; may be repeated")
+    add_settings(parser)
     parser.set_defaults(run=_preview)
 
 

@@ -11,6 +11,7 @@ import gramtable
 from gramtable.handle import reader_of
 from gramtable.model.tokenizer import plain_tokenizer
 from gramtable.reader import PhraseReader
+from gramtable_pipeline.spelling import token_text
 from gramtable_pipeline.wording import columns
 from gramtable_schemas.arrays import Array
 
@@ -29,9 +30,6 @@ def explain(
         logits: torch.Tensor = model(torch.tensor([tokens[:-1]], device=model.device)).logits
         return logits[0, first - 1 :].float().softmax(1).cpu()
 
-    def spell(token: int) -> str:
-        return str(tokenizer.decode([token], skip_special_tokens=False))
-
     bare, changes = probabilities(), []
     with memory():
         helped = probabilities()
@@ -42,8 +40,8 @@ def explain(
             changes.append(
                 {
                     "position": place,
-                    "token": spell(token),
-                    "instead_of": spell(instead),
+                    "token": token_text(tokenizer, token),
+                    "instead_of": token_text(tokenizer, instead),
                     "bare_probability": before,
                     "memory_probability": after,
                     "phrases": _phrases_before(reader, matches[place], token),

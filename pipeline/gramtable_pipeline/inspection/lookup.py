@@ -1,5 +1,6 @@
 """The phrases that a text matches, where they are served from, and what tends to follow them."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from gramtable.model.tokenizer import plain_tokenizer
 from gramtable.storage.budget import plan_rows
 from gramtable.storage.policy import Policy
 from gramtable.storage.reading import Resources
+from gramtable_pipeline.spelling import token_text
 from gramtable_pipeline.wording import columns, printable
 
 _SHOWN_CONTINUATIONS = 4
@@ -22,8 +24,7 @@ def look_up(table: gramtable.Table, text: str, budgets: Resources) -> tuple[list
     in_dram = Policy(*reader.plan(budgets.dram_bytes))
     on_gpu = Policy(*plan_rows(budgets.gpu_bytes, vectors, len(vectors))) if vectors else Policy(0)
 
-    def spell(token: int) -> str:
-        return str(tokenizer.decode([token], skip_special_tokens=False))
+    spell = partial(token_text, tokenizer)
 
     def described(phrase_id: int) -> dict[str, Any]:
         ids = np.array([phrase_id])

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from gramtable_pipeline.mining.packing import MIXER
 from gramtable_schemas.arrays import Array
 
-_MIXER = np.uint64(0x9E3779B97F4A7C15)
 _LEAST_BITS, _MOST_BITS = 16, 30  # as powers of two
 
 
@@ -36,7 +36,7 @@ def extend(hashes: Array, tokens: Array) -> None:
     """Turns the hashes of sequences into those of the same with one more token."""
     hashes += tokens
     hashes += 1
-    hashes *= _MIXER
+    hashes *= MIXER
 
 
 def hashes_of(columns: list[Array]) -> Array:

@@ -10,7 +10,7 @@ from gramtable_schemas.arrays import Array
 Words = list[Array]  # the most significant first
 
 MOST_BUCKETS = 1 << 16
-_MIXER = np.uint64(0x9E3779B97F4A7C15)
+MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 @dataclass(frozen=True)
@@ -92,10 +92,10 @@ def group_starts(words: Words) -> Array:
 
 
 def buckets_of(words: Words, buckets: int) -> Array:
-    hashes = words[0] * _MIXER
+    hashes = words[0] * MIXER
     for word in words[1:]:
         hashes ^= word
-        hashes *= _MIXER
+        hashes *= MIXER
     hashes >>= 32
     hashes *= buckets
     hashes >>= 32
