@@ -57,7 +57,7 @@ def main() -> None:
     rows = [("mode", "precision", "recall", "F1")]
     for mode, spans in (
         ("fast", fast_spans(sentences)),
-        ("model", tagger.tag(MineConfig.entity_model, sentences, None)),
+        ("model", tagger.tag(MineConfig.entity_model, sentences, "cpu")),
     ):
         found = set(spans)
         right = len(found & gold)

@@ -29,10 +29,10 @@ def run(corpus: str, scratch: Path, repeats: int) -> None:
         vectors["default"] = np.asarray(peer.encode(texts, normalize_embeddings=True))
 
     def ours(precision: Literal["float32", "bfloat16", "int8"]) -> None:
-        vectors[precision] = encode(EmbedConfig(precision=precision), texts, None)
+        vectors[precision] = encode(EmbedConfig(precision=precision), texts, "cpu")
 
     precisions: tuple[Literal["float32", "bfloat16", "int8"], ...] = ("float32", "bfloat16", "int8")
     race({"sentence-transformers": default, **{name: partial(ours, name) for name in precisions}}, repeats)
     for name in precisions:
         cosines = (vectors[name] * vectors["default"]).sum(1)
-        print(f"{name}, run as {supported(name, None)}: cosine {cosines.mean():.5f}, at least {cosines.min():.5f}")
+        print(f"{name}, run as {supported(name, 'cpu')}: cosine {cosines.mean():.5f}, at least {cosines.min():.5f}")

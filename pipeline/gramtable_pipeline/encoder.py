@@ -42,14 +42,14 @@ def _load(name: str, is_quantized: bool) -> Any:
     return model
 
 
-def encode(config: EmbedConfig, texts: list[str], gpu: int | None) -> Array:
+def encode(config: EmbedConfig, texts: list[str], device: str) -> Array:
     """Vectors of unit length. A batch has texts of one length, so no work goes into padding, and a text's vector does
     not depend on which others are encoded with it."""
     import torch
 
     from gramtable_pipeline.precision import supported
 
-    precision, device = supported(config.precision, gpu), torch.device("cpu" if gpu is None else f"cuda:{gpu}")
+    precision = supported(config.precision, device)
     model = _load(config.encoder, precision == "int8").to(device)
     lengths, order, batches = _lengths(model, texts), [], []
     texts = [text if length else _BLANK for text, length in zip(texts, lengths, strict=True)]
@@ -57,7 +57,7 @@ def encode(config: EmbedConfig, texts: list[str], gpu: int | None) -> Array:
         places = np.flatnonzero(lengths == length)
         for own in np.array_split(places, -(-len(places) // config.batch_size)):
             batch = [texts[place] for place in np.resize(own, max(len(own), _LEAST_ROWS))]
-            with torch.autocast(device.type, torch.bfloat16) if precision == "bfloat16" else nullcontext():
+            with torch.autocast(model.device.type, torch.bfloat16) if precision == "bfloat16" else nullcontext():
                 vectors = model.encode(batch, batch_size=len(batch), show_progress_bar=False)
             batches.append(vectors[: len(own)])
             order.append(own)

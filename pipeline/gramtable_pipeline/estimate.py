@@ -121,12 +121,10 @@ def _grown(stream: Array, plan: Plan, entries: int, scale: float) -> int:
 
 def _embedding(config: Config, pieces: list[str]) -> tuple[int, float]:
     """The bytes and seconds of one vector."""
-    phrases, gpu = (
-        ["".join(pieces[n : n + 3]) for n in range(0, len(pieces), 3)],
-        0 if torch.cuda.is_available() else None,
-    )
-    encoder.encode(config.embed, phrases[:1], gpu)
-    vectors, seconds = _timed(lambda: encoder.encode(config.embed, phrases, gpu))
+    phrases = ["".join(pieces[n : n + 3]) for n in range(0, len(pieces), 3)]
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    encoder.encode(config.embed, phrases[:1], device)
+    vectors, seconds = _timed(lambda: encoder.encode(config.embed, phrases, device))
     return vector_format(config.embed.dtype, vectors.shape[1]).row_bytes, seconds / len(phrases)
 
 

@@ -1,5 +1,6 @@
 """Writing files so that a crash leaves the old content or the new, never part of either."""
 
+import errno
 import fcntl
 import os
 import shutil
@@ -42,6 +43,8 @@ def remove_drafts(folder: Path) -> None:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a draft to write. Its name is unique, because Spark may run a task twice at once."""
+    if path.exists() and not path.is_file():  # the rename would put a file in place of a pipe or a device
+        raise FileExistsError(errno.EEXIST, "Not a regular file", str(path))
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}.draft")
     try:
         yield draft

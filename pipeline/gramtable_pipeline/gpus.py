@@ -15,10 +15,10 @@ def tasks_for(spark: SparkSession, wanted: int) -> int:
     return (str(spark.sparkContext.master).startswith("local") and _visible()) or wanted
 
 
-def granted() -> int | None:
-    """The GPU that Spark scheduled this task on, or else the next in turn of those that the worker sees."""
+def granted() -> str:
+    """The device that Spark scheduled this task on, or else the next in turn of the GPUs that the worker sees."""
     task = TaskContext.get()
     assert task is not None
     if "gpu" in task.resources():
-        return int(task.resources()["gpu"].addresses[0])
-    return task.partitionId() % gpus if (gpus := _visible()) else None
+        return f"cuda:{task.resources()['gpu'].addresses[0]}"
+    return f"cuda:{task.partitionId() % gpus}" if (gpus := _visible()) else "cpu"

@@ -8,12 +8,12 @@ from torch import nn
 _INT8_MOST = 127
 
 
-def supported(precision: str, gpu: int | None) -> str:
+def supported(precision: str, device: str) -> str:
     """`precision`, or the next wider one that the device does not have to emulate."""
-    features: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)() if gpu is None else {}
+    features: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)() if device == "cpu" else {}
     if precision == "int8" and features.get("avx512_vnni"):
         return "int8"
-    is_ampere = gpu is not None and torch.cuda.get_device_capability(gpu) >= (8, 0)
+    is_ampere = device != "cpu" and torch.cuda.get_device_capability(device) >= (8, 0)
     is_native = is_ampere or features.get("avx512_bf16") or features.get("amx_bf16")
     return "bfloat16" if is_native and precision != "float32" else "float32"
 

@@ -12,7 +12,7 @@ from gramtable_pipeline.encoder import encode
 def test_each_precision_gives_unit_vectors_close_to_the_encoders_own(encoder_folder, texts, monkeypatch, name, cosine):
     monkeypatch.setattr(precision, "supported", lambda asked, _gpu: asked)
     phrases = [" ".join(text.split()[: 1 + number % 4]) for number, text in enumerate(texts[:40])]
-    vectors = encode(EmbedConfig(str(encoder_folder), batch_size=7, precision=name), phrases, None)
+    vectors = encode(EmbedConfig(str(encoder_folder), batch_size=7, precision=name), phrases, "cpu")
     expected = SentenceTransformer(str(encoder_folder)).encode(phrases, normalize_embeddings=True)
     np.testing.assert_allclose(np.linalg.norm(vectors, axis=1), 1, atol=1e-5)
     assert (vectors * expected).sum(1).min() > cosine
@@ -20,7 +20,7 @@ def test_each_precision_gives_unit_vectors_close_to_the_encoders_own(encoder_fol
 
 
 def test_a_phrase_of_whitespace_has_a_vector(encoder_folder):
-    vectors = encode(EmbedConfig(str(encoder_folder)), ["", "word"], None)
+    vectors = encode(EmbedConfig(str(encoder_folder)), ["", "word"], "cpu")
     np.testing.assert_allclose(np.linalg.norm(vectors, axis=1), 1, atol=1e-5)
 
 
@@ -34,4 +34,4 @@ def test_a_phrase_of_whitespace_has_a_vector(encoder_folder):
 )
 def test_a_precision_that_the_cpu_lacks_is_widened(monkeypatch, features, expected):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: dict.fromkeys(features, True))
-    assert [precision.supported(name, None) for name in ("float32", "bfloat16", "int8")] == expected
+    assert [precision.supported(name, "cpu") for name in ("float32", "bfloat16", "int8")] == expected

@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import shutil
 from html.parser import HTMLParser
@@ -108,3 +109,6 @@ def test_every_kind_and_release_of_table_has_a_report(cli, state_tables, model_f
         "part of the table" in cli("report", tmp_path / "rows", "--out", tmp_path / "rows/manifest.json", status=1).err
     )
     assert "is a folder" in cli("report", tmp_path / "rows", "--out", tmp_path, status=1).err
+    os.mkfifo(pipe := tmp_path / "pipe")
+    assert "Not a regular file" in cli("report", tmp_path / "rows", "--out", pipe, status=1).err
+    assert pipe.is_fifo()

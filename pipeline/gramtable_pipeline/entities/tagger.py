@@ -38,19 +38,19 @@ def sampled_passages(texts: Iterable[str], share: float) -> list[str]:
 
 
 @functools.lru_cache(maxsize=1)
-def _load(name: str, gpu: int | None) -> Any:
+def _load(name: str, device: str) -> Any:
     from transformers import pipeline
 
     def load(model: str) -> Any:
-        return pipeline("token-classification", model, aggregation_strategy="first", device=-1 if gpu is None else gpu)
+        return pipeline("token-classification", model, aggregation_strategy="first", device=device)
 
     return load_pretrained(load, name, "entity model")
 
 
-def tag(name: str, passages: list[str], gpu: int | None) -> Iterator[tuple[int, int, int]]:
+def tag(name: str, passages: list[str], device: str) -> Iterator[tuple[int, int, int]]:
     """Each entity's passage, start and stop."""
     by_length = sorted(range(len(passages)), key=lambda number: len(passages[number]))  # for less padding
-    results = _load(name, gpu)([passages[number] for number in by_length], batch_size=_BATCH) if passages else []
+    results = _load(name, device)([passages[number] for number in by_length], batch_size=_BATCH) if passages else []
     for number, entities in zip(by_length, results, strict=True):
         for start, stop, score in _joined(passages[number], entities):
             if score >= _LEAST_SCORE:

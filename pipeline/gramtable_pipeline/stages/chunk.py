@@ -57,8 +57,7 @@ def keys(
     encoder may read only a chunk's start."""
 
     def encode(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        gpu, size = gpus.granted(), config.key_tokens
-        model = load_encoder(encoder).to("cpu" if gpu is None else f"cuda:{gpu}")
+        model, size = load_encoder(encoder).to(gpus.granted()), config.key_tokens
         for row in (row for batch in batches for row in batch.to_pylist()):
             tokens, text = decode_chunk(row["chunk"])
             firsts = range(0, len(tokens), size) if 0 < size < len(tokens) else ()

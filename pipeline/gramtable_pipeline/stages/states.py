@@ -67,10 +67,10 @@ def _states_of(chunks: list[tuple[int, ...]], state_format: StateFormat, batch_s
 
 
 @functools.lru_cache(maxsize=1)
-def _load(name: str, _version: str, gpu: int | None) -> Any:
+def _load(name: str, _version: str, device: str) -> Any:
     from gramtable_pipeline.models import load_exact_model
 
-    return load_exact_model(name).to("cpu" if gpu is None else f"cuda:{gpu}")
+    return load_exact_model(name).to(device)
 
 
 def write_chunks(chunks: DataFrame, folder: Path, count: int) -> DataFrame:
