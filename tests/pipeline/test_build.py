@@ -16,7 +16,7 @@ from gramtable_pipeline.config import IngestConfig
 from gramtable_pipeline.sources.source import find_source
 from gramtable_pipeline.stages import mine
 from tests.support import tiny
-from tests.support.files import contents, flip_bit, write_jsonl
+from tests.support.files import contents, flip_bit, table_contents, write_jsonl
 from tests.support.naive import NaiveTable, assert_same, passages_of
 
 
@@ -27,7 +27,7 @@ def test_real_text_equals_a_naive_count_and_partitions_change_no_byte(build, tex
     with gramtable.open(seven) as table:
         assert_same(table, NaiveTable(passages_of(tokenizer, texts)))
         assert table.find([tokenizer.eos_token_id]) is None
-    assert contents(one) == contents(seven)
+    assert table_contents(one) == table_contents(seven)
     assert read_manifest(one).counts["select"]["duplicates"] == 1
 
 

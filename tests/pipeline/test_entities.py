@@ -15,7 +15,7 @@ from gramtable_pipeline.mining.filters import BitFilter
 from gramtable_pipeline.mining.names import NameFilter
 from gramtable_pipeline.mining.ngrams import Plan, merge_runs
 from tests.support import tiny
-from tests.support.files import contents, write_jsonl
+from tests.support.files import table_contents, write_jsonl
 from tests.support.naive import NaiveTable, passages_of
 
 ENTITIES = ["Bank of Ashby", "QXZ", "Ada J. Vane", "Vane Hall"]
@@ -84,7 +84,7 @@ def phrases_of(table):
 
 
 def test_names_are_counted_exactly_whatever_the_partitions(folders, documents, tokenizer):
-    assert contents(folders[0]) == contents(folders[1])
+    assert table_contents(folders[0]) == table_contents(folders[1])
     passages = passages_of(tokenizer, documents)
     naive = NaiveTable(passages, max_order=16)
     with gramtable.open(folders[0]) as table:

@@ -16,7 +16,7 @@ from gramtable_pipeline.config import IngestConfig
 from gramtable_pipeline.sources import sampling
 from gramtable_pipeline.sources.source import find_source
 from gramtable_pipeline.stages import write
-from gramtable_pipeline.work import Work
+from gramtable_pipeline.work import Output, Work
 from tests.support.files import cut, table_contents, write_jsonl
 
 SETTINGS = ("embed.max_vectors=400", "mine.max_order=2")
@@ -75,7 +75,7 @@ def test_known_phrases_are_not_embedded_again(build, texts, tmp_path):
         rows = pq.read_table(path)
         pq.write_table(rows.set_column(3, "row", [[bytes(48)] * len(rows)]) if len(rows) else rows, path)
         path.with_name(f".{path.name}.crc").unlink()
-    Work(folder.parent, out).finish("embed", folder.name.removeprefix("embed-"), done["counts"], done["family"])
+    Work(folder.parent, out).finish(Output(folder, folder.name.removeprefix("embed-"), done["counts"]), done["family"])
     with gramtable.open(build(corpus, out, *SETTINGS, "embed.max_vectors=500")) as table:
         assert np.count_nonzero(table.vectors(np.arange(len(table))).any(axis=1)) == 100
 
@@ -85,7 +85,7 @@ def test_a_stage_that_has_lost_data_is_not_finished(tmp_path, damage):
     work = Work(tmp_path, tmp_path / "table")
     work.stage_folder("mine", "key").mkdir()
     (part := work.stage_folder("mine", "key") / "part-0.parquet").write_bytes(bytes(100))
-    assert work.finish("mine", "key", {"phrases": 1}) == work.finished("mine", "key")
+    assert work.finish(Output(part.parent, "key", {"phrases": 1}, 2.5)) == work.finished("mine", "key")
     damage(part)
     assert work.finished("mine", "key") is None
 

@@ -7,6 +7,7 @@ import pytest
 
 import gramtable
 from gramtable.handle import reader_of
+from gramtable.neighbors import index_shards
 from gramtable.storage.generation import read_manifest
 from gramtable_schemas import manifest as manifest_codec
 from tests.support.files import cut, flip_bit
@@ -16,7 +17,7 @@ def read_everything(folder):
     with gramtable.open(folder) as table:
         reader, ids = reader_of(table), np.arange(len(table))
         reader.continuations(ids), reader.vectors(ids), reader.held_out(), reader.tokenizer_json()
-        reader.generation.calibrations()
+        reader.generation.calibrations(), list(index_shards(reader.generation))
         for number in ids[::256]:
             table.phrase(number)
 

@@ -69,13 +69,18 @@ def test_a_child_forked_in_the_middle_of_a_read_and_its_parent_both_go_on(opener
         exercise(table, reference, naive, 3)
 
 
+def threads_and_descriptors():
+    """A table opens no socket, and Spark's gateway may open one at any time to free what was collected."""
+    return threading.active_count(), sum(not path.is_socket() for path in Path("/dev/fd").iterdir())
+
+
 def test_closing_leaks_no_thread_or_descriptor(opener, reference, naive):
     gc.collect()
-    threads, descriptors = threading.active_count(), len(list(Path("/dev/fd").iterdir()))
+    before = threads_and_descriptors()
     with opener() as table:
         exercise(table, reference, naive, 0)
         table.prefetch([len(table) // 2])
-    assert (threading.active_count(), len(list(Path("/dev/fd").iterdir()))) == (threads, descriptors)
+    assert threads_and_descriptors() == before
 
 
 def test_closing_frees_the_cache_without_the_garbage_collector(opener):

@@ -39,7 +39,7 @@ def contents(folder):
 
 
 def table_contents(folder):
-    """The published files, whatever the generation's number."""
+    """The published files, whatever the generation's number and the time that each stage took."""
     manifest = read_manifest(folder)
     return contents(folder / manifest.generation) | {"manifest": replace(manifest, generation="")}
 
