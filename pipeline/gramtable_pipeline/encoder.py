@@ -12,7 +12,7 @@ from gramtable_pipeline.config import EmbedConfig
 from gramtable_schemas.arrays import Array
 
 _LEAST_ROWS = 16  # matrix libraries round smaller products in other ways
-_BLANK = "_"  # an encoder that adds no special tokens fails on an empty text
+BLANK = "_"  # an encoder that adds no special tokens fails on an empty text
 
 
 def check_encoder(name: str) -> str:
@@ -52,7 +52,7 @@ def encode(config: EmbedConfig, texts: list[str], device: str) -> Array:
     precision = supported(config.precision, device)
     model = _load(config.encoder, precision == "int8").to(device)
     lengths, order, batches = _lengths(model, texts), [], []
-    texts = [text if length else _BLANK for text, length in zip(texts, lengths, strict=True)]
+    texts = [text if length else BLANK for text, length in zip(texts, lengths, strict=True)]
     for length in np.unique(lengths):
         places = np.flatnonzero(lengths == length)
         for own in np.array_split(places, -(-len(places) // config.batch_size)):

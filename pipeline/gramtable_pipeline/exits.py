@@ -1,5 +1,6 @@
 """How a command ends: with a line of explanation and a status, and with no traceback for a user's mistake."""
 
+import functools
 import os
 import sys
 import warnings
@@ -12,9 +13,10 @@ _INTERRUPTED, _BROKEN_PIPE = 130, 141
 
 
 def exit_status(command: Callable[[], None], if_interrupted: str = "") -> int:
+    say_once = functools.cache(progress.say)
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: progress.say(f"warning: {message}")
+            warnings.showwarning = lambda message, *_, **__: say_once(f"warning: {message}")
             command()
         sys.stdout.flush()
     except BrokenPipeError:

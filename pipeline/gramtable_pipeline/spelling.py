@@ -1,5 +1,6 @@
 """The text of a token, and of many phrases at once."""
 
+import re
 from itertools import pairwise
 
 import numpy as np
@@ -7,9 +8,21 @@ from tokenizers import Tokenizer, decoders
 
 from gramtable_schemas.arrays import Ragged, offsets_of, ranges
 
+# A byte-level vocabulary writes visible Latin-1 bytes as themselves, and the others as the characters from 256 up.
+_HIDDEN_BYTES = (*range(33), *range(127, 161), 173)
+_BYTE_OF = {256 + place: byte for place, byte in enumerate(_HIDDEN_BYTES)}
+
 
 def token_text(tokenizer: Tokenizer, token: int) -> str:
-    return str(tokenizer.decode([token], skip_special_tokens=False))
+    """The bytes of a part of a character read as in SentencePiece: <0xE4>."""
+    text: str = tokenizer.decode([token], skip_special_tokens=False)
+    if "\ufffd" not in text:
+        return text
+    piece = str(tokenizer.id_to_token(token))
+    if not isinstance(tokenizer.decoder, decoders.ByteLevel) or "\ufffd" in piece:
+        return piece
+    escaped = piece.translate(_BYTE_OF).encode("latin-1").decode(errors="surrogateescape")
+    return re.sub("[\udc80-\udcff]", lambda found: f"<0x{ord(found[0]) & 0xFF:02X}>", escaped)
 
 
 class Speller:

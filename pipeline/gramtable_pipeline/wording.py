@@ -1,6 +1,7 @@
 """Figures and untrusted text, made fit to print."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from unicodedata import category, east_asian_width
 
 
 def describe(counts: Mapping[str, object]) -> str:
@@ -8,14 +9,25 @@ def describe(counts: Mapping[str, object]) -> str:
     return ", ".join(f"{n:,} {name.replace('_', ' ')}" for name, n in counts.items() if isinstance(n, int) and n)
 
 
-def printable(text: str) -> str:
+def printable(text: str, quoted: Callable[[str], str] = repr) -> str:
     """Text from a corpus or a model must not drive the terminal."""
-    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
+    if text.isprintable():
+        return text
+    return "".join(character if character.isprintable() else quoted(character)[1:-1] for character in text)
 
 
 def columns(rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(_padded, row, widths)).rstrip() for row in rows)
+
+
+def _padded(cell: str, width: int) -> str:
+    return cell + " " * (width - _width(cell))
+
+
+def _width(text: str) -> int:
+    """In a terminal, where a Chinese character takes two places and a combining accent none."""
+    return sum(0 if category(each) == "Mn" else 1 + (east_asian_width(each) in ("W", "F")) for each in text)
 
 
 def perplexity_change(bare: float, memory: float) -> str:

@@ -13,6 +13,10 @@ from gramtable_schemas.manifest import MANIFEST_NAME
 _SCHEME = re.compile("hf://?")  # pathlib folds the two slashes
 
 
+def is_on_hub(name: str) -> bool:
+    return _SCHEME.match(name) is not None
+
+
 def local_folder(path: str | os.PathLike[str]) -> Path:
     """A repository's published generation is downloaded to the Hugging Face cache, unless it is there."""
     name = os.fspath(path)

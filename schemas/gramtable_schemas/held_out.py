@@ -6,6 +6,10 @@ import zstandard
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.keys import BOUNDARY
 
+HOW_TO_HOLD_OUT = (
+    "A build holds out one document in 20, or as many as ingest.held_out says, but none that repeats the others."
+)
+
 
 def encode_held_out(stream: Array) -> bytes:
     return zstandard.compress(stream.astype("<i4").tobytes())

@@ -1,6 +1,7 @@
 import json
 import shutil
 from dataclasses import replace
+from functools import partial
 
 import datasets
 import numpy as np
@@ -13,8 +14,11 @@ from gramtable.handle import reader_of
 from gramtable.neighbors import nearest_phrases
 from gramtable.storage.generation import read_manifest
 from gramtable_pipeline.inspection import export
+from gramtable_pipeline.spelling import token_text
 from gramtable_pipeline.stages import neighbors
+from gramtable_pipeline.wording import columns
 from gramtable_schemas.manifest import MANIFEST_NAME, encode_manifest
+from tests.support import tiny
 from tests.support.files import flip_bit
 
 
@@ -31,6 +35,13 @@ def test_lookup_marks_matches_and_gives_rank_count_and_next_tokens(cli, table_fo
     assert marked.startswith("☃ [of the message]\\x1b")
     assert "\x1b" not in marked
     assert cli("lookup", table_folder, "", "--json").out == "[]\n"
+
+
+def test_lookup_spells_the_bytes_of_a_split_character_and_keeps_its_columns(cli, table_folder, tokenizer):
+    found = json.loads(cli("lookup", table_folder, "中", "--json").out)
+    assert [entry["token"] for entry in found] == ["<0xE4>", "<0xB8>", "<0xAD>"]
+    assert [entry["token_id"] for entry in found] == tokenizer("中")["input_ids"]
+    assert columns([("中文", "a"), ("e\u0301", "b")]) == "中文  a\ne\u0301     b"
 
 
 def test_lookup_gives_the_tier_that_serves_a_phrase(cli, table_folder, texts):
@@ -53,7 +64,8 @@ def test_explain_lists_the_tokens_that_the_bare_model_would_not_have_chosen(cli,
     with gramtable.attach(model, table):
         tokens = model.generate(torch.tensor([prompt]), max_new_tokens=8)[0]
     bare = [model(tokens[None, :stop]).logits[0, -1].argmax() for stop in range(len(prompt), len(tokens))]
-    expected = [(place, tokenizer.decode(own)) for place, own in enumerate(bare) if own != tokens[len(prompt) + place]]
+    spell = partial(token_text, tokenizer.backend_tokenizer)
+    expected = [(place, spell(int(own))) for place, own in enumerate(bare) if own != tokens[len(prompt) + place]]
     assert [(change["position"], change["instead_of"]) for change in changes] == expected != []
     assert any(change["phrases"] for change in changes)
     for change, phrase in ((each, own) for each in changes for own in each["phrases"]):
@@ -78,6 +90,16 @@ def test_neighbors_are_exact_with_an_index_or_without(cli, table_copy, table, en
         assert "is damaged" in cli(*arguments, status=1).err
     (table_copy / MANIFEST_NAME).write_bytes(encode_manifest(replace(manifest, neighbors=())))
     assert json.loads(cli("neighbors", table_copy, " the message", "--json").out) == found
+
+
+def test_neighbors_refuses_another_encoder_and_finds_one_that_moved(cli, table_copy, tokenizer, tmp_path):
+    for width in (24, 16):
+        other = tiny.save(tmp_path / str(width), tiny.encoder(width, seed=2), tokenizer)
+        assert "this one gives others" in cli("neighbors", table_copy, "header", "--encoder", other, status=1).err
+    expected, manifest = cli("neighbors", table_copy, "header").out, read_manifest(table_copy)
+    (table_copy / MANIFEST_NAME).write_bytes(encode_manifest(replace(manifest, encoder=str(tmp_path / "gone"))))
+    assert "--encoder" in cli("neighbors", table_copy, "header", status=1).err
+    assert cli("neighbors", table_copy, "header", "--encoder", manifest.encoder).out == expected
 
 
 def test_a_compressed_index_finds_nearly_all_true_neighbors(build, corpus, table_folder, tmp_path, monkeypatch):
@@ -120,3 +142,15 @@ def test_datasets_loads_an_export(cli, table_folder, table, tmp_path, monkeypatc
         ids[table.has_vector(ids)]
     ).tolist()
     assert "won't be overwritten" in cli("export", table_folder, "--out", out, status=1).err
+
+
+def test_a_wrong_kind_of_table_or_of_output_is_explained(cli, table_folder, state_tables, tmp_path):
+    (tmp_path / "file").touch()
+    for arguments, reason in (
+        (("lookup", state_tables["mamba"], "text"), "this command is for tables of phrases"),
+        (("export", table_folder, "--out", tmp_path / "phrases.csv"), "writes Parquet"),
+        (("export", table_folder, "--out", tmp_path / "file/a/b"), "is not a folder"),
+        (("report", table_folder, "--out", f"{tmp_path}/new/"), "is a folder"),
+    ):
+        assert reason in cli(*arguments, status=1).err
+    assert [path.name for path in tmp_path.iterdir()] == ["file"]

@@ -17,7 +17,8 @@ from gramtable_pipeline.rows.addressing import assumed_hashing
 from gramtable_pipeline.rows.checkpoint import Checkpoint
 from gramtable_pipeline.rows.matrix import StoredMatrix
 from tests.support.files import cut, table_contents, write_jsonl
-from tests.support.naive import naive_addresses, naive_ngram, passages_of
+from tests.support.naive import passages_of
+from tests.support.naive_hashing import naive_addresses, naive_ngram
 
 E4M3, E5M2 = torch.float8_e4m3fn, torch.float8_e5m2
 

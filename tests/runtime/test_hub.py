@@ -69,7 +69,7 @@ def test_a_table_opens_from_the_hub_and_then_from_the_cache(cli, fetched, table,
     assert all(re.fullmatch("(en/)?(manifest.json|generation-1/.*)", name) for name in fetched)
     assert len({name.startswith("en/") for name in fetched}) == 1
     fetched.clear()
-    assert "is whole" in cli("verify", address).out
+    assert f"{address} is whole" in cli("verify", address).out
     assert fetched == []
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     with gramtable.open(address) as remote:

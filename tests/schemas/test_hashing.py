@@ -7,7 +7,7 @@ from tokenizers import Tokenizer, decoders, models
 
 import gramtable
 from gramtable_schemas.hashing import decode_hashing, qwen_hashing
-from tests.support.naive import naive_addresses
+from tests.support.naive_hashing import naive_addresses
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -63,8 +63,8 @@ def causal_model(architecture="llama", seed=0, **settings):
     return AutoModelForCausalLM.from_config(config).eval()
 
 
-def encoder(width=24):
-    torch.manual_seed(1)
+def encoder(width=24, seed=1):
+    torch.manual_seed(seed)
     shape = _SHAPE | {"hidden_size": width, "intermediate_size": 32, "vocab_size": VOCAB_SIZE}
     return AutoModel.from_config(AutoConfig.for_model("bert", **shape))
 

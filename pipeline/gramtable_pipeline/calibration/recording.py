@@ -13,6 +13,7 @@ from gramtable_pipeline import progress
 from gramtable_pipeline.models import context_length
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.errors import Error
+from gramtable_schemas.held_out import HOW_TO_HOLD_OUT
 
 _WINDOW_TOKENS = 256
 _CHECKING_SHARE = 8  # one passage in this many is kept from the fits, to choose among them
@@ -89,10 +90,7 @@ def held_out_windows(reader: PhraseReader, width: int, max_tokens: int) -> tuple
     if len(passages) == 1:
         passages = [half for half in np.array_split(passages[0], 2) if len(half) > 1]
     if len(passages) < 2:
-        raise Error(
-            f"{reader.path} has no held-out text to calibrate on. Build it with ingest.held_out above 0, "
-            "from two documents or more."
-        )
+        raise Error(f"{reader.path} has no held-out text to calibrate on. {HOW_TO_HOLD_OUT}")
     checking = _windows(passages[::_CHECKING_SHARE], width, min(_MOST_CHECKING_TOKENS, max_tokens // 4))
     others = [passage for number, passage in enumerate(passages) if number % _CHECKING_SHARE]
     return _windows(others, width, max_tokens - sum(map(len, checking))), checking

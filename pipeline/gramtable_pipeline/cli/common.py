@@ -3,10 +3,9 @@
 import argparse
 import json
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeAlias
 
-from gramtable.hub import local_folder
+from gramtable.hub import is_on_hub, local_folder
 from gramtable_pipeline import progress
 from gramtable_pipeline.config import Config, load_config
 from gramtable_schemas.errors import Error
@@ -18,10 +17,11 @@ Command = Callable[[argparse.Namespace], Result | None]
 
 def table_command(commands: Commands, name: str, run: Command) -> argparse.ArgumentParser:
     parser = commands.add_parser(name, help=run.__doc__, description=run.__doc__)
-    parser.add_argument("table", type=Path, metavar="TABLE", help="the table's folder, or hf://OWNER/NAME")
+    parser.add_argument("table", metavar="TABLE", help="the table's folder, or hf://OWNER/NAME")
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
     def run_on_folder(arguments: argparse.Namespace) -> None:
+        arguments.address = arguments.table if is_on_hub(arguments.table) else None  # its folder is named by a hash
         arguments.table = local_folder(arguments.table)
         run_and_show(name, run, arguments)
 
@@ -52,6 +52,12 @@ def utf8(text: str) -> str:
     except UnicodeEncodeError:
         raise argparse.ArgumentTypeError("is not valid UTF-8") from None
     return text
+
+
+def some_text(text: str) -> str:
+    if not text.strip():
+        raise argparse.ArgumentTypeError("is empty")
+    return utf8(text)
 
 
 def settings_for(arguments: argparse.Namespace, *starts: str) -> Config:

@@ -107,11 +107,9 @@ def _evaluate(arguments: argparse.Namespace) -> Result:
 
 
 def _evaluate_text(arguments: argparse.Namespace) -> Result:
-    from gramtable_pipeline.sources.source import documents_of, find_source
+    from gramtable_pipeline.sources.source import documents_in
 
-    config = settings_for(arguments, "ingest.").ingest
-    sources = [find_source(name, config) for name in arguments.text]
-    documents = (document for source in sources for document in documents_of(source, config))
+    documents = documents_in(arguments.text, settings_for(arguments, "ingest.").ingest)
     with _table_and_model(arguments) as (table, model):
         from gramtable_pipeline.evaluation.text import Text, evaluate_text
         from gramtable_pipeline.evaluation.text_table import render_text

@@ -8,18 +8,20 @@ import gramtable
 from gramtable.extras import needs_extra
 from gramtable.handle import reader_of
 from gramtable.sizes import format_size
-from gramtable.storage.generation import Generation
+from gramtable.storage.generation import Generation, read_manifest
 from gramtable.storage.reading import Resources
-from gramtable_pipeline.cli.common import Commands, Result, positive, table_command, utf8
+from gramtable_pipeline.cli.common import Commands, Result, positive, some_text, table_command, utf8
 from gramtable_pipeline.inspection.summary import summarize
 from gramtable_schemas.manifest import GENERATION_NAME, MANIFEST_NAME
+
+_OTHER_FORMATS = (".csv", ".tsv", ".json", ".jsonl", ".txt")
 
 
 def add_commands(commands: Commands) -> None:
     table_command(commands, "inspect", _inspect)
     table_command(commands, "verify", _verify)
     report = table_command(commands, "report", _report)
-    report.add_argument("--out", required=True, type=Path, metavar="FILE", help="the page to write")
+    report.add_argument("--out", required=True, metavar="FILE", help="the page to write")
 
     lookup = table_command(commands, "lookup", _lookup)
     lookup.add_argument("text", type=utf8, metavar="TEXT")
@@ -29,17 +31,17 @@ def add_commands(commands: Commands) -> None:
     lookup.add_argument("--gpu", default="0", metavar="SIZE", help="the same for the GPU (default: 0)")
 
     neighbors = table_command(commands, "neighbors", _neighbors)
-    neighbors.add_argument("text", type=utf8, metavar="TEXT")
+    neighbors.add_argument("text", type=some_text, metavar="TEXT")
     neighbors.add_argument("-k", "--limit", type=positive, default=10, metavar="N", help="how many (default: 10)")
     neighbors.add_argument("--encoder", help="where the table's encoder is, if it has moved")
 
     export = table_command(commands, "export", _export)
-    export.add_argument("--out", required=True, type=Path, metavar="PATH", help="a new folder, or a .parquet file")
+    export.add_argument("--out", required=True, metavar="PATH", help="a new folder, or a .parquet file")
 
 
 def _inspect(arguments: argparse.Namespace) -> Result:
     """Show what a table holds."""
-    return summarize(arguments.table)
+    return summarize(arguments.table, arguments.address)
 
 
 def _verify(arguments: argparse.Namespace) -> Result:
@@ -48,7 +50,7 @@ def _verify(arguments: argparse.Namespace) -> Result:
         generation.verify()
         files = generation.files()
     size = sum(file.size for file in files)
-    text = f"{arguments.table} is whole: {len(files)} files, {format_size(size)}."
+    text = f"{arguments.address or arguments.table} is whole: {len(files)} files, {format_size(size)}."
     return {"ok": True, "files": len(files), "bytes": size}, text
 
 
@@ -57,9 +59,9 @@ def _report(arguments: argparse.Namespace) -> Result:
     with needs_extra("build", "gramtable report"):
         from gramtable_pipeline.inspection.report import write_report
     out = _outside_table(arguments)
-    if out.is_dir():
+    if out.is_dir() or arguments.out.endswith("/"):
         raise gramtable.Error(f"{out} is a folder. Give --out a file's name, such as report.html.")
-    write_report(arguments.table, out)
+    write_report(arguments.table, out, arguments.address)
     return {"out": str(out)}, f"Wrote {out}."
 
 
@@ -67,6 +69,7 @@ def _lookup(arguments: argparse.Namespace) -> Result:
     """Mark the phrases that a text matches, with their rank, count, tier and likely next tokens."""
     with needs_extra("model", "gramtable lookup"):
         from gramtable_pipeline.inspection.lookup import look_up
+    _require_kind(arguments, "phrases")
     with gramtable.open(arguments.table, dram=0) as table:
         return look_up(table, arguments.text, Resources.parse(arguments.dram, arguments.gpu))
 
@@ -75,6 +78,7 @@ def _neighbors(arguments: argparse.Namespace) -> Result:
     """Find the phrases, or a state table's chunks, that are nearest in meaning to a text."""
     with needs_extra("search", "gramtable neighbors"):
         from gramtable_pipeline.inspection.meaning import nearest
+    _require_kind(arguments, "phrases", "states")
     return nearest(arguments.table, arguments.text, arguments.limit, arguments.encoder)
 
 
@@ -82,15 +86,27 @@ def _export(arguments: argparse.Namespace) -> Result:
     """Write a table's phrases, counts and vectors as Parquet."""
     with needs_extra("build", "gramtable export"):
         from gramtable_pipeline.inspection.export import export
+    _require_kind(arguments, "phrases")
     out = _outside_table(arguments)
+    if out.suffix in _OTHER_FORMATS:
+        raise gramtable.Error(f"export writes Parquet, not {out.suffix}. Give --out a new folder, or a .parquet file.")
     with gramtable.open(arguments.table, dram=0) as table:
         files, phrases = export(reader_of(table), out), len(table)
     return {"out": str(out), "files": files, "phrases": phrases}, f"Wrote {phrases:,} phrases to {out}."
 
 
+def _require_kind(arguments: argparse.Namespace, *kinds: str) -> None:
+    if (kind := read_manifest(arguments.table).kind) not in kinds:
+        raise gramtable.Error(
+            f"{arguments.address or arguments.table} is a table of {kind}, and this command is for tables of "
+            f"{' or '.join(kinds)}. inspect and report take any table."
+        )
+
+
 def _outside_table(arguments: argparse.Namespace) -> Path:
-    out: Path = arguments.out.expanduser().resolve()
-    table = arguments.table.resolve()
+    out, table = Path(arguments.out).expanduser().resolve(), arguments.table.resolve()
+    if not (folder := next(filter(Path.exists, out.parents))).is_dir():
+        raise gramtable.Error(f"{folder} is not a folder, so it can't hold {out.name}. Choose another --out.")
     if out.is_relative_to(table) and (out.name == MANIFEST_NAME or GENERATION_NAME.match(str(out.relative_to(table)))):
         raise gramtable.Error(f"{out} is part of the table. Choose another --out.")
     return out

@@ -3,7 +3,6 @@
 import argparse
 import io
 import json
-import re
 import sys
 from itertools import islice
 from pathlib import Path
@@ -11,8 +10,7 @@ from pathlib import Path
 from gramtable.extras import needs_extra
 from gramtable_pipeline.cli.common import Commands, add_settings, positive
 from gramtable_pipeline.config import load_config
-
-_DRIVES_TERMINAL_OR_ENDS_LINE = re.compile("[\x7f-\x9f\u2028\u2029]")
+from gramtable_pipeline.wording import printable
 
 
 def add_commands(commands: Commands) -> None:
@@ -26,14 +24,12 @@ def add_commands(commands: Commands) -> None:
 
 def _preview(arguments: argparse.Namespace) -> None:
     """Print the documents that a build would read, as JSON lines."""
-    from gramtable_pipeline.sources.source import documents_of, find_source
+    from gramtable_pipeline.sources.source import documents_in
 
     config = load_config(arguments.config, arguments.set).ingest
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     with needs_extra("build", "This format"):
-        sources = [find_source(name, config) for name in arguments.sources]
-        documents = (document for source in sources for document in documents_of(source, config))
-        for document in islice(documents, arguments.limit):
+        for document in islice(documents_in(arguments.sources, config), arguments.limit):
             line = json.dumps({"id": document.id, "title": document.title, "text": document.text}, ensure_ascii=False)
-            print(_DRIVES_TERMINAL_OR_ENDS_LINE.sub(lambda found: f"\\u{ord(found[0]):04x}", line))
+            print(printable(line, json.dumps))

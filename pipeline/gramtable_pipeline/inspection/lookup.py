@@ -41,7 +41,10 @@ def look_up(table: gramtable.Table, text: str, budgets: Resources) -> tuple[list
 
     encoding = tokenizer.encode(text, add_special_tokens=False)
     phrases = [described(phrase_id) if phrase_id >= 0 else None for phrase_id in table.match(encoding.ids).tolist()]
-    found = [{"token": spell(token), "phrase": phrase} for token, phrase in zip(encoding.ids, phrases, strict=True)]
+    found = [
+        {"token": spell(token), "token_id": token, "phrase": phrase}
+        for token, phrase in zip(encoding.ids, phrases, strict=True)
+    ]
     rows: list[tuple[str, ...]] = [("token", "longest phrase", "kind", "rank", "count", "tier", "likely next")]
     rows += [(repr(spell(token)), *_cells(phrase)) for token, phrase in zip(encoding.ids, phrases, strict=True)]
     return found, f"{_marked(text, encoding.offsets, phrases)}\n\n{columns(rows)}"

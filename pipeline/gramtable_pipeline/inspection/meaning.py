@@ -4,20 +4,32 @@ import textwrap
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import gramtable
 from gramtable.handle import reader_of
-from gramtable.model.encoder import checked_text, load_encoder
+from gramtable.model.encoder import check_same_encoder, load_encoder
 from gramtable.neighbors import nearest_phrases
+from gramtable.reader import PhraseReader
 from gramtable.storage.generation import read_manifest
+from gramtable_pipeline.encoder import BLANK
 from gramtable_pipeline.wording import columns
 
 _SHOWN_CHARACTERS = 100
+_PROBES = 16
+_SAME_VECTOR = 0.9  # a build may have run the encoder in int8
 
 
 def nearest(table: Path, text: str, k: int, encoder: str | None) -> tuple[list[dict[str, Any]], str]:
     """The results, and the same as text."""
-    search = _chunks if read_manifest(table).kind == "states" else _phrases
-    found = search(table, checked_text(text), k, encoder)
+    manifest = read_manifest(table)
+    search = _chunks if manifest.kind == "states" else _phrases
+    if manifest.encoder and not encoder:
+        try:
+            load_encoder(manifest.encoder)
+        except gramtable.Error as error:
+            raise gramtable.Error(f"{error} If it has moved, say where with --encoder.") from error
+    found = search(table, text, k, encoder)
     rows = [(f"{entry['score']:.3f}", *_cells(entry)) for entry in found]
     return found, columns(
         [("cosine", *(("phrase", "kind", "count") if search is _phrases else ("chunk", "ID"))), *rows]
@@ -36,12 +48,21 @@ def _phrases(path: Path, text: str, k: int, encoder: str | None) -> list[dict[st
         if not reader.dim:
             raise gramtable.Error(f"{path} has no vectors. Build it with embed.max_vectors above 0.")
         model = load_encoder(str(encoder or reader.manifest.encoder))
+        _check_encoder(model, reader)
         query = model.encode([text.strip()], normalize_embeddings=True, show_progress_bar=False)  # as a phrase is
         ((ids, scores),) = nearest_phrases(reader, query, k)
         return [
             {"id": n, "score": score, **vars(table.phrase(n))}
             for n, score in zip(ids.tolist(), scores.tolist(), strict=True)
         ]
+
+
+def _check_encoder(model: Any, reader: PhraseReader) -> None:
+    slots = np.arange(min(_PROBES, len(reader.vector_store or ())))
+    texts = [reader.phrase(n).text.strip() or BLANK for n in reader.slot_map.ids(slots).tolist()]
+    now, stored = model.encode(texts, normalize_embeddings=True, show_progress_bar=False), reader.vectors_in(slots)
+    cosine = float(np.median((now * stored).sum(1))) if now.shape == stored.shape else 0
+    check_same_encoder(cosine, reader.path, reader.manifest.encoder, _SAME_VECTOR)
 
 
 def _chunks(path: Path, text: str, k: int, encoder: str | None) -> list[dict[str, Any]]:

@@ -15,12 +15,13 @@ from gramtable_pipeline.files import write_file
 from gramtable_pipeline.inspection import caching, phrases, plots
 from gramtable_pipeline.inspection.summary import facts_of, sizes_of
 from gramtable_pipeline.wording import printable
+from gramtable_schemas.held_out import HOW_TO_HOLD_OUT
 
 _NAMES_SHOWN = 20
 _KEPT = ("documents", "bytes", "tokens", "held_out")
 
 
-def write_report(table: Path, out: Path) -> None:
+def write_report(table: Path, out: Path, name: str | None = None) -> None:
     with closing(Generation(table)) as generation:
         if generation.manifest.kind != "phrases":
             content = _of_any_table(generation)
@@ -28,7 +29,7 @@ def write_report(table: Path, out: Path) -> None:
             with closing(PhraseReader(table, Resources(0))) as reader:
                 content = _of_any_table(reader.generation) | _of_phrases(reader)
     out.parent.mkdir(parents=True, exist_ok=True)
-    write_file(out, _template().render(name=table.resolve().name, **content).encode())
+    write_file(out, _template().render(name=name or table.resolve().name, **content).encode())
 
 
 def _of_any_table(generation: Generation) -> dict[str, Any]:
@@ -66,5 +67,9 @@ def _template() -> jinja2.Template:
     )
     environment.filters |= {"size": format_size, "number": "{:,}".format, "share": "{:.0%}".format}
     environment.filters |= {"seconds": "{:,.1f} s".format, "suggested": caching.suggested}
-    environment.globals |= {"plots": plots, "wanted_hit_rate": caching.WANTED_HIT_RATE}
+    environment.globals |= {
+        "plots": plots,
+        "wanted_hit_rate": caching.WANTED_HIT_RATE,
+        "how_to_hold_out": HOW_TO_HOLD_OUT,
+    }
     return environment.from_string(resources.files(__package__).joinpath("report.html.j2").read_text("utf-8"))

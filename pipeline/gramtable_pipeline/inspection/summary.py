@@ -12,7 +12,7 @@ from gramtable_schemas.manifest import FORMAT_VERSION, Manifest
 _Rows = list[tuple[str, str]]
 
 
-def summarize(table: Path) -> tuple[dict[str, Any], str]:
+def summarize(table: Path, name: str | None = None) -> tuple[dict[str, Any], str]:
     """A table's figures, and the same as text."""
     with closing(Generation(table)) as generation:
         manifest, calibrations = generation.manifest, generation.calibrations()
@@ -31,7 +31,7 @@ def summarize(table: Path) -> tuple[dict[str, Any], str]:
         "seconds": manifest.seconds,
         "calibrations": [{"model": found.model, **found.figures} for found in calibrations],
     }
-    rows = [("table", f"{table} ({manifest.kind}, format {FORMAT_VERSION}, {manifest.generation})")]
+    rows = [("table", f"{name or table} ({manifest.kind}, format {FORMAT_VERSION}, {manifest.generation})")]
     rows += facts_of(manifest)
     parts = ", ".join(f"{part} {format_size(size)}" for part, size in sizes.items())
     rows.append(("size", f"{format_size(sum(sizes.values()))} ({parts})"))
@@ -40,7 +40,7 @@ def summarize(table: Path) -> tuple[dict[str, Any], str]:
         rows.append(("calibrated", f"{found.model}: perplexity on the calibration text {change}"))
     if manifest.index and not calibrations:
         rows.append(("calibrated", "for no model"))
-    return figures, columns([(name, printable(value)) for name, value in rows])
+    return figures, columns([(label, printable(value)) for label, value in rows])
 
 
 def sizes_of(manifest: Manifest) -> dict[str, int]:

@@ -1,4 +1,7 @@
-"""Which encoding some text is in."""
+"""Which encoding some text is in.
+
+It goes by fixed rules, because a statistical detector's wrong guess would garble a corpus with no error.
+"""
 
 import codecs
 import re
@@ -17,7 +20,6 @@ _HEADER_BYTES = 512
 BAD_BYTE = "\udcff"  # no valid text holds a surrogate, so the record that has one can be set aside
 _OR_WESTERN, OR_MARK = "gramtable-or-cp1252", "gramtable-or-mark"
 
-UNDECODABLE = re.compile(BAD_BYTE)
 NOT_IN_ENCODING = "it has bytes that are not in the file's encoding, which ingest.encoding can name"
 
 

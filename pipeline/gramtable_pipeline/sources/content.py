@@ -5,36 +5,20 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import chain
 from pathlib import Path, PurePath
-from typing import IO, Any
+from typing import IO
 
 from gramtable_pipeline.config import IngestConfig
 from gramtable_pipeline.sources import compression, limits
 from gramtable_pipeline.sources.charsets import charset_of
+from gramtable_pipeline.sources.pieces import as_file, pieces_of
 from gramtable_schemas.errors import Error
 
 _HEAD_BYTES = 1 << 16
 # How far into the latest file the reader has come, for a sample that stops early.
 BYTES_READ: ContextVar[Callable[[], int] | None] = ContextVar("bytes read", default=None)
-
-
-class _Pieces(io.RawIOBase):
-    """An iterator of bytes as a file."""
-
-    def __init__(self, pieces: Iterator[bytes]) -> None:
-        self._pieces, self._rest = pieces, memoryview(b"")
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        if not self._rest:
-            self._rest = memoryview(next(filter(None, self._pieces), b""))
-        size = min(len(buffer), len(self._rest))
-        buffer[:size], self._rest = self._rest[:size], self._rest[size:]
-        return size
 
 
 class _Expansion:
@@ -95,8 +79,8 @@ class Content:
             raise limits.PastLimit(
                 f"{self.name} nests archives deeper than the limit of {limits.ARCHIVE_DEPTH}. Unpack it first."
             )
-        pieces = self._expansion.watched(iter(partial(stream.read, _HEAD_BYTES), b""))
-        return _unwrap(f"{self.name}/{name}", None, _as_file(pieces), self.config, self.depth + 1, self._expansion)
+        pieces = self._expansion.watched(pieces_of(stream))
+        return _unwrap(f"{self.name}/{name}", None, as_file(pieces), self.config, self.depth + 1, self._expansion)
 
 
 @contextmanager
@@ -113,13 +97,9 @@ def open_content(path: Path, config: IngestConfig, start: int = 0, stop: int | N
         if start or stop is not None:
             file.seek(start)
             end = path.stat().st_size if stop is None else stop
-            stream = _as_file(iter(lambda: file.read(min(_HEAD_BYTES, end - file.tell())), b""))
+            stream = as_file(iter(lambda: file.read(min(_HEAD_BYTES, end - file.tell())), b""))
         BYTES_READ.set(bytes_read := lambda: file.tell() - start)
         yield _unwrap(str(path), path, stream, config, 0, _Expansion(str(path), bytes_read))
-
-
-def _as_file(pieces: Iterator[bytes]) -> IO[bytes]:
-    return io.BufferedReader(_Pieces(pieces), _HEAD_BYTES)
 
 
 def _unwrap(
@@ -131,11 +111,11 @@ def _unwrap(
         if stream.seekable():
             stream.seek(0)
         else:
-            stream = _as_file(chain([head], iter(partial(stream.read, _HEAD_BYTES), b"")))
+            stream = as_file(chain([head], pieces_of(stream)))
         if not (codec := compression.compression_of(head)):
             return Content(name, path, stream, head, outermost, config, depth, expansion)
         outermost = outermost or codec
-        stream = _as_file(expansion.watched(compression.decompressed(stream.read, codec, name)))
+        stream = as_file(expansion.watched(compression.decompressed(stream.read, codec, name)))
     raise Error(f"{name} is compressed {limits.ARCHIVE_DEPTH} times over, which is the limit. Decompress it first.")
 
 

@@ -1,18 +1,18 @@
 """Downloads a public corpus into a folder, resumably. Only whole files are visible there."""
 
 import argparse
-import fcntl
 import re
 import shutil
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from urllib.parse import urlsplit
 
 from gramtable.sizes import format_size
 from gramtable_pipeline import progress
 from gramtable_pipeline.exits import exit_status
+from gramtable_pipeline.files import locked
 from gramtable_pipeline.sources.transfer import Changed, NotFound, Unfinished, probe
 from gramtable_schemas.errors import Error
 
@@ -40,7 +40,8 @@ def download(url: str, folder: Path) -> None:
     if target.exists():
         progress.say(f"{target} is already here ({format_size(target.stat().st_size)}). Delete it to get a newer one.")
         return
-    with _alone_in(folder):
+    folder.mkdir(parents=True, exist_ok=True)
+    with locked(folder / ".lock", f"Another download is writing to {folder}. Wait for it, or stop it."):
         for _ in range(_VERSIONS_TRIED):
             try:
                 _download_version(url, folder)
@@ -92,18 +93,6 @@ def _file_name(url: str) -> str:
         if well_formed and address.scheme in ("http", "https") and name:
             return name
     raise Error(f"'{url}' is not the http:// or https:// address of a file.")
-
-
-@contextmanager
-def _alone_in(folder: Path) -> Iterator[None]:
-    """Two downloads that append to one file would spoil it."""
-    folder.mkdir(parents=True, exist_ok=True)
-    with (folder / ".lock").open("w") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise Error(f"Another download is writing to {folder}. Wait for it, or stop it.") from None
-        yield
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ MARKUP_DEPTH = 100  # templates, links, braces and JSON values inside one anothe
 ARCHIVE_DEPTH = 4
 EXPANSION_RATIO = 500
 EXPANSION_ALLOWANCE = 64 << 20  # bytes that any file may decompress to
+SEEKABLE_BYTES = 256 << 20  # a zip or Parquet file inside another file
 
 PART_BYTES = 32 << 20  # a larger file is cut into parts of about this size, where its format allows
 

@@ -9,17 +9,17 @@ from typing import Protocol
 
 from gramtable_pipeline.config import IngestConfig
 from gramtable_pipeline.sources import limits
-from gramtable_pipeline.sources.charsets import UNDECODABLE
+from gramtable_pipeline.sources.charsets import BAD_BYTE, NOT_IN_ENCODING
 from gramtable_pipeline.sources.content import Content, open_content
 from gramtable_pipeline.sources.readers import (
     archive,
     delimited,
-    huggingface,
     json_values,
     latex,
     mediawiki,
     parquet,
     plain_text,
+    saved_dataset,
     wikiextractor,
 )
 from gramtable_pipeline.sources.records import GAP, Document, Malformed, Part, Record, Skipped
@@ -38,12 +38,13 @@ class Reader(Protocol):
 
 # The first that recognises some content reads it.
 _READERS: tuple[Reader, ...] = (parquet, mediawiki, wikiextractor, json_values, latex, delimited, plain_text)
+_CLAIMS = (saved_dataset.claim, mediawiki.claim, latex.claim)
 
 
 def parts_of(files: list[Path], config: IngestConfig) -> list[Part]:
     """How a source's files are shared out. It does not depend on the number of tasks."""
     parts: list[Part] = []
-    for claim in (huggingface.claim, mediawiki.claim, latex.claim):
+    for claim in _CLAIMS:
         claimed, files = claim(files, config)
         parts += claimed
     for path in files:
@@ -84,8 +85,8 @@ def _checked(document: Document) -> Record:
     """What holds for a document from any reader."""
     if len(document.text) > limits.RECORD_CHARACTERS:
         return Malformed(f"document {_encodable(document.id)}", limits.TOO_LONG)
-    if UNDECODABLE.search(document.text):
-        return Malformed(f"document {_encodable(document.id)}", "it has bytes that are not in the file's encoding")
+    if BAD_BYTE in document.text:
+        return Malformed(f"document {_encodable(document.id)}", NOT_IN_ENCODING)
     text = _encodable(document.text)
     if not text.replace(GAP, "").strip():
         return Skipped("empty")

@@ -1,14 +1,15 @@
 """A source as the user names it: files, or a dataset on the Hugging Face Hub."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from gramtable_pipeline import progress
 from gramtable_pipeline.config import IngestConfig
 from gramtable_pipeline.files import stamp_of
+from gramtable_pipeline.sources import hub
 from gramtable_pipeline.sources.paths import files_of
-from gramtable_pipeline.sources.readers import huggingface
 from gramtable_pipeline.sources.reading import parts_of, read_part
 from gramtable_pipeline.sources.records import Document, Malformed, Part
 from gramtable_pipeline.sources.tally import SHOWN_MALFORMED, Tally, describe_malformed, giving_up_early
@@ -39,16 +40,20 @@ class Source:
 
 def find_source(name: str, config: IngestConfig, outside: Collection[Path] = ()) -> Source:
     """The files and folders `outside` are passed over."""
-    if name.startswith(huggingface.PREFIX):
-        parts, revision = huggingface.hub_parts(name, config)
+    if name.startswith(hub.PREFIX):
+        parts, revision = hub.hub_parts(name, config)
         return Source(name, parts, [], revision)
     files = [file for file in files_of(name) if set(outside).isdisjoint([file.resolve(), *file.resolve().parents])]
     stamps = tuple(map(stamp_of, files))
     return Source(name, parts_of(files, config), files, stamps=stamps)
 
 
-def documents_of(source: Source, config: IngestConfig) -> Iterator[Document]:
-    """Reads a source in this process, by the rules of ingest."""
+def documents_in(names: Iterable[str], config: IngestConfig) -> Iterator[Document]:
+    """Reads sources in this process, by the rules of ingest. A wrong name is refused before any is read."""
+    return chain.from_iterable([_documents_of(find_source(name, config), config) for name in names])
+
+
+def _documents_of(source: Source, config: IngestConfig) -> Iterator[Document]:
     tally = Tally()
     for part in source.parts:
         for record in giving_up_early(read_part(part, config), part.file, config):

@@ -1,4 +1,7 @@
-"""Copies one file from a web server, carrying on from wherever an earlier try stopped."""
+"""Copies one file from a web server, carrying on from wherever an earlier try stopped.
+
+It is more than a retrying client: a dump's address is reused each month, so bytes may join only their own version.
+"""
 
 import json
 import os

@@ -17,7 +17,10 @@ def calibrate_once(out: Path, manifest_name: str, config: Config) -> float | Non
     """Returns the seconds that it took, if there was anything to do."""
     with closing(PhraseReader(out, Resources(_CACHE_BYTES), manifest_name)) as reader:
         if "held_out" not in reader.manifest.files:
-            progress.say(f"{'calibrate':<10}{'skipped':>8}  no document was held out, so attach will use default gates")
+            reason = "no document was held out"
+            if reader.manifest.counts["select"]["held_out_but_repeating_the_corpus"]:
+                reason = "every held-out document repeats the rest of the corpus"
+            progress.say(f"{'calibrate':<10}{'skipped':>8}  {reason}, so attach will use default gates")
             return None
         # Imported here, so that the stages that run no model don't wait for torch.
         from gramtable.model.identity import calibration_for

@@ -17,6 +17,7 @@ from gramtable.model.tokenizer import check_tokenizer
 from gramtable.table import Table
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.errors import Error
+from gramtable_schemas.held_out import HOW_TO_HOLD_OUT
 
 
 def attach_methods(model: Any, table: Table | None, tokenizer: Any, methods: Methods, prefetch: Prefetch) -> Attachment:
@@ -30,15 +31,17 @@ def attach_methods(model: Any, table: Table | None, tokenizer: Any, methods: Met
     check_tokenizer(model, reader, tokenizer)
     calibration = calibration_for(model, reader.generation.calibrations())
     if methods.applies_table:
-        remedy = f"gramtable calibrate {reader.path} --model {model.name_or_path or 'MODEL'}"
+        remedy = f"Run: gramtable calibrate {reader.path} --model {model.name_or_path or 'MODEL'}"
+        if "held_out" not in reader.manifest.files:
+            remedy = f"It has no held-out text to calibrate on. {HOW_TO_HOLD_OUT}"
         if (methods.tf_engram or not methods.continuations) and not reader.dim:
             raise Error(f"{reader.path} has no vectors. Build it with embed.max_vectors above 0, or use continuations.")
         if calibration is None and (methods.tf_engram or not methods.continuations):
-            raise Error(f"{reader.path} is not calibrated for this model, which its vectors need. Run: {remedy}")
+            raise Error(f"{reader.path} is not calibrated for this model, which its vectors need. {remedy}")
         if calibration is None:
             warnings.warn(
                 f"{reader.path} is not calibrated for this model, so it uses cautious default gates and no vectors. "
-                f"For the full gain run: {remedy}",
+                + remedy,
                 stacklevel=3,
             )
     memory = Memory(table, calibration.arrays if calibration else {}, methods, head_of(model))

@@ -28,10 +28,10 @@ def key_vectors(encoder: Any, texts: list[str]) -> Array:
     return vectors
 
 
-def check_same_encoder(cosine: float, holder: object, name: str | None) -> None:
-    """`cosine` is between a stored key and the same text's key now."""
-    if not cosine >= _SAME_KEY:
-        raise Error(f"The keys in {holder} were made by the encoder '{name}', and this one gives others. Use that one.")
+def check_same_encoder(cosine: float, holder: object, name: str | None, least: float = _SAME_KEY) -> None:
+    """`cosine` is between a stored vector and the same text's vector now."""
+    if not cosine >= least:
+        raise Error(f"The vectors in {holder} come from the encoder '{name}', and this one gives others. Use that one.")
 
 
 def checked_text(text: str) -> str:

@@ -15,7 +15,7 @@ def texts(printed):
 
 
 def test_documents_are_json_lines_that_cannot_drive_a_terminal(cli, tmp_path):
-    text = "Héllo\x1b[2J\x9b\u2028."
+    text = "Héllo\x1b[2J\x9b\u2028\u202e\U000e0041."
     printed = cli("preview", write_jsonl(tmp_path / "a.jsonl", [text, "Second."]), "--limit", 1)
     assert json.loads(printed.out) == {"id": "a.jsonl#1", "title": "", "text": text}
     assert printed.out.strip().isprintable()

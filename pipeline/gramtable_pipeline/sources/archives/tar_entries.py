@@ -3,13 +3,14 @@
 `tarfile` would take a cut or damaged header for the archive's end, and it keeps every header in memory.
 """
 
-import io
 import re
 import tarfile
 from collections.abc import Iterator
-from typing import IO, Any
+from itertools import chain
+from typing import IO
 
 from gramtable_pipeline.sources.archives.entry import Entry
+from gramtable_pipeline.sources.pieces import PIECE_BYTES, as_file
 from gramtable_schemas.errors import Error
 
 _BLOCK = tarfile.BLOCKSIZE
@@ -37,16 +38,17 @@ def tar_entries(stream: IO[bytes], name: str) -> Iterator[Entry]:
         if header is None or not re.fullmatch(r"[0-9]{1,20}", written_size := extended.get("size", str(header.size))):
             raise Error(f"{name} is damaged: a member's header is not valid tar. Get a new copy.")
         size = 0 if header.type in _TYPES_WITHOUT_DATA else int(written_size)
-        data = _Slice(stream, size, name)
+        data = _next_bytes(stream, size, name)
         if header.type == tarfile.GNUTYPE_LONGNAME:
             extended["path"] = _extension(data).rstrip("\0")
         elif header.type == tarfile.XHDTYPE:
             extended |= _PAX_FIELD.findall(_extension(data))
         else:
             if header.type in _FILE_TYPES:
-                yield Entry(extended.get("path", header.name), size, io.BufferedReader(data))
+                yield Entry(extended.get("path", header.name), size, as_file(data))
             extended = {}
-        _Slice(stream, data.left + -size % _BLOCK, name).discard()
+        for _ in chain(data, _next_bytes(stream, -size % _BLOCK, name)):
+            pass
     if not ended:
         raise _cut_short(name)
 
@@ -58,35 +60,18 @@ def _header(block: bytes) -> tarfile.TarInfo | None:
         return None
 
 
-def _extension(data: "_Slice") -> str:
-    return (data.read(min(data.left, _LONGEST_EXTENSION)) or b"").decode(errors="replace")
+def _extension(data: Iterator[bytes]) -> str:
+    return as_file(data).read(_LONGEST_EXTENSION).decode(errors="replace")
 
 
 def _cut_short(name: str) -> Error:
     return Error(f"{name} is cut short: its tar archive does not end. Download or copy it again.")
 
 
-class _Slice(io.RawIOBase):
-    """The next bytes of an archive, all of which must be there."""
-
-    def __init__(self, stream: IO[bytes], size: int, name: str) -> None:
-        self._stream, self.left, self._name = stream, size, name
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        data = self._take(len(buffer))
-        buffer[: len(data)] = data
-        return len(data)
-
-    def discard(self) -> None:
-        while self._take(1 << 20):
-            pass
-
-    def _take(self, most: int) -> bytes:
-        wanted = min(most, self.left)
-        if len(data := self._stream.read(wanted)) < wanted:
-            raise _cut_short(self._name)
-        self.left -= wanted
-        return data
+def _next_bytes(stream: IO[bytes], size: int, name: str) -> Iterator[bytes]:
+    """All of them must be there."""
+    for start in range(0, size, PIECE_BYTES):
+        wanted = min(PIECE_BYTES, size - start)
+        if len(piece := stream.read(wanted)) < wanted:
+            raise _cut_short(name)
+        yield piece

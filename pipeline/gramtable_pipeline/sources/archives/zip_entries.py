@@ -1,18 +1,16 @@
 """A zip's files, in the order in which they are stored."""
 
-import io
 import re
 import stat
 import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO, Any
+from typing import IO
 
 from gramtable_pipeline.sources.archives.entry import Entry
+from gramtable_pipeline.sources.pieces import as_file, pieces_of, seekable
 from gramtable_schemas.errors import Error
-
-HELD_BYTES = 256 << 20  # a zip's index is at its end, so one that can't be sought in is held in memory
 
 _MAGIC = re.compile(rb"PK(?:\x03\x04|\x05\x06)")
 _PACKAGE_MARKS = ("[Content_Types].xml", "mimetype", "META-INF/MANIFEST.MF")
@@ -25,10 +23,7 @@ def is_zip(head: bytes) -> bool:
 
 
 def open_zip(stream: IO[bytes], name: str) -> zipfile.ZipFile:
-    if not stream.seekable():
-        if len(data := stream.read(HELD_BYTES + 1)) > HELD_BYTES:
-            raise Error(f"{name} is past the limit of {HELD_BYTES >> 20} MiB for a zip inside a file. Unpack it first.")
-        stream = io.BytesIO(data)
+    stream = seekable(stream, name, "a zip")
     with _damage_named(name):
         return zipfile.ZipFile(stream)
 
@@ -47,7 +42,7 @@ def zip_entries(archive: zipfile.ZipFile, name: str) -> Iterator[Entry]:
         with _damage_named(name):
             stream = archive.open(info)
         with stream:
-            yield Entry(info.filename, info.file_size, io.BufferedReader(_Checked(stream, name)))
+            yield Entry(info.filename, info.file_size, as_file(_checked(stream, name)))
 
 
 def _is_link(info: zipfile.ZipInfo) -> bool:
@@ -62,15 +57,6 @@ def _damage_named(name: str) -> Iterator[None]:
         raise Error(f"{name} is cut short or damaged: it is not a valid zip ({error}). Get a new copy.") from error
 
 
-class _Checked(io.RawIOBase):
-    def __init__(self, stream: IO[bytes], name: str) -> None:
-        self._stream, self._name = stream, name
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        with _damage_named(self._name):
-            data = self._stream.read(len(buffer))
-        buffer[: len(data)] = data
-        return len(data)
+def _checked(stream: IO[bytes], name: str) -> Iterator[bytes]:
+    with _damage_named(name):
+        yield from pieces_of(stream)

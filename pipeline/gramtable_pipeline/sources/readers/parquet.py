@@ -1,6 +1,5 @@
 """Parquet, shared out by row groups. Only the columns that a document needs are read."""
 
-import io
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -10,12 +9,11 @@ from gramtable_pipeline.config import IngestConfig
 from gramtable_pipeline.sources import limits
 from gramtable_pipeline.sources.columns import BATCH_ROWS, explaining_damage, needed_columns, records_in
 from gramtable_pipeline.sources.content import Content
+from gramtable_pipeline.sources.pieces import seekable
 from gramtable_pipeline.sources.records import Part, Record
-from gramtable_schemas.errors import Error
 
 _MAGIC = b"PAR1"
 _BUFFER_BYTES = 1 << 20
-_HELD_BYTES = 256 << 20
 
 
 def recognises(content: Content) -> bool:
@@ -45,16 +43,9 @@ def split(content: Content) -> list[Part] | None:
 
 
 def _seekable(content: Content) -> Path | IO[bytes]:
-    """A Parquet file is read from its end."""
     if content.path and not content.compression:
         return content.path
-    data = content.stream.read(_HELD_BYTES + 1)
-    if len(data) > _HELD_BYTES:
-        raise Error(
-            f"{content.name} is over the limit of {_HELD_BYTES >> 20} MiB for Parquet inside a compressed file "
-            "or an archive. Unpack it first."
-        )
-    return io.BytesIO(data)
+    return seekable(content.stream, content.name, "Parquet")
 
 
 def _open(source: Path | IO[bytes]) -> Any:
