@@ -6,7 +6,7 @@ MASTER ?= local[*]
 SPARK_CONF ?= conf/spark-local.conf
 
 .PHONY: setup demo wikipedia arxiv test install-test cluster-test fault-test py-files lint format bench-build bench-wikitext bench-entities \
-	bench-entity-cost bench-serve bench-quality bench-rows bench-states bench-neighbors constraints
+	bench-entity-cost bench-serve bench-quality bench-rows bench-states bench-neighbors bench-footprint constraints
 
 setup: $(READY)
 
@@ -95,6 +95,9 @@ bench-states: $(READY)
 
 bench-neighbors: $(READY)
 	$(BIN)/python -m benchmarks.neighbors $(or $(TABLE),out/demo) $(or $(INPUT),out/demo-corpus/test.jsonl)
+
+bench-footprint: $(READY)
+	$(BIN)/python -m benchmarks.footprint
 
 # Pins what is installed now. A local version such as torch's +cpu is not on every index.
 constraints:

@@ -2,27 +2,16 @@
 
 import argparse
 import statistics
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
+from benchmarks.common import build_seconds
 
-def build_seconds(corpus: str, entities: str) -> float:
+
+def seconds_with(corpus: str, entities: str) -> float:
     settings = (f"mine.entities={entities}", "embed.max_vectors=0", "ingest.held_out=0")
     with tempfile.TemporaryDirectory() as scratch:
-        command = [
-            str(Path(sys.executable).with_name("gramtable")),
-            "build",
-            "--input",
-            corpus,
-            "--out",
-            f"{scratch}/t",
-        ]
-        started = time.perf_counter()
-        subprocess.run([*command, *(f"--set={setting}" for setting in settings)], check=True, stdout=subprocess.DEVNULL)
-        return time.perf_counter() - started
+        return build_seconds(corpus, Path(scratch, "table"), *settings)
 
 
 def main() -> None:
@@ -30,7 +19,7 @@ def main() -> None:
     parser.add_argument("corpus")
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
-    rounds = [[build_seconds(arguments.corpus, mode) for mode in ("none", "fast")] for _ in range(arguments.repeats)]
+    rounds = [[seconds_with(arguments.corpus, mode) for mode in ("none", "fast")] for _ in range(arguments.repeats)]
     without, with_entities = map(statistics.median, zip(*rounds, strict=True))
     print(f"none {without:.1f} s, fast {with_entities:.1f} s: {with_entities / without - 1:+.0%}")
 

@@ -8,13 +8,12 @@ from pathlib import Path
 import numpy as np
 
 import gramtable
+from benchmarks.common import texts_in
 from gramtable.handle import reader_of
 from gramtable.model.encoder import load_encoder
 from gramtable.neighbors import exact_shards, nearest_phrases, search
 from gramtable.sizes import format_size
-from gramtable_pipeline.config import IngestConfig
 from gramtable_pipeline.inspection.summary import sizes_of
-from gramtable_pipeline.sources.source import documents_of, find_source
 
 QUERIES, K = 1000, 10
 
@@ -23,8 +22,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("table", type=Path)
     parser.add_argument("text")
-    arguments, choose, config = parser.parse_args(), random.Random(0), IngestConfig()
-    words = [word for found in documents_of(find_source(arguments.text, config), config) for word in found.text.split()]
+    arguments, choose = parser.parse_args(), random.Random(0)
+    words = " ".join(texts_in(arguments.text)).split()
     texts = [
         " ".join(words[first : first + choose.randint(1, 4)]) for first in choose.sample(range(len(words)), QUERIES)
     ]

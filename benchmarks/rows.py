@@ -1,7 +1,6 @@
 """Prefill and decode of a random qwen4_exp model whose n-gram matrix is in memory, memory-mapped or tiered."""
 
 import argparse
-import copy
 import mmap
 import random
 import time
@@ -14,11 +13,11 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 import gramtable
-from benchmarks.serving.common import evict
-from benchmarks.serving.stepping import step_seconds
+from benchmarks.cold import evict
+from benchmarks.common import texts_in
+from benchmarks.stepping import step_seconds, twin_of
 from gramtable_pipeline.cli.main import main as command
-from gramtable_pipeline.config import Config, IngestConfig
-from gramtable_pipeline.sources.source import documents_of, find_source
+from gramtable_pipeline.config import Config
 from gramtable_pipeline.wording import columns
 from gramtable_schemas.arrays import Array
 
@@ -89,7 +88,7 @@ def contenders() -> dict[str, Any]:
         return model
 
     def peer(lookup: Callable[[torch.Tensor], torch.Tensor]) -> Any:
-        model = copy.deepcopy(bare, {id(weights): weights for weights in bare.parameters()})
+        model = twin_of(bare)
         model.set_submodule(PLACE, Peer(lookup))
         return model
 
@@ -135,8 +134,7 @@ def main() -> None:
     parser.add_argument("text", help="other text, to address the rows")
     arguments = parser.parse_args()
     prepare(arguments.corpus)
-    tokenizer, config = AutoTokenizer.from_pretrained(FOLDER / "model"), IngestConfig()
-    texts = [document.text for document in documents_of(find_source(arguments.text, config), config)]
+    tokenizer, texts = AutoTokenizer.from_pretrained(FOLDER / "model"), texts_in(arguments.text)
     stream = iter(token for ids in tokenizer(texts)["input_ids"] for token in (*ids, tokenizer.eos_token_id))
 
     def fresh(*shape: int) -> Array:

@@ -4,8 +4,6 @@ import argparse
 import json
 import statistics
 import tempfile
-import time
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,6 +13,7 @@ import zstandard
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 import gramtable
+from benchmarks.turns import median_milliseconds
 from gramtable_pipeline.build import run_build
 from gramtable_pipeline.config import load_config
 from gramtable_pipeline.wording import columns
@@ -43,17 +42,6 @@ def built(scratch: Path, model: Any, texts: list[str], *settings: str) -> Any:
         load_config(None, ["kind=states", f"model={model.name_or_path}", f"input={corpus}", f"out={out}", *settings])
     )
     return gramtable.StateMemory(out, dram=0)
-
-
-def medians(contenders: list[Callable[[], Any]], repeats: int = REPEATS) -> list[float]:
-    """In milliseconds. They take turns, and the first round warms up."""
-    seconds: list[list[float]] = [[] for _ in contenders]
-    for _ in range(1 + repeats):
-        for own, run in zip(seconds, contenders, strict=True):
-            started = time.perf_counter()
-            run()
-            own.append(time.perf_counter() - started)
-    return [1000 * statistics.median(own[1:]) for own in seconds]
 
 
 def text_of(article: dict[str, Any]) -> str:
@@ -87,13 +75,14 @@ def latency(articles: Articles, scratch: Path) -> None:
         with built(scratch, model, texts, f"states.chunk_tokens={max(LENGTHS)}") as memory:
             for chunk in sorted(memory.search("all", k=len(LENGTHS)), key=lambda chunk: len(chunk.tokens)):
                 whole = torch.tensor([[*chunk.tokens, *question]])
-                ours, theirs, tuned, search = medians(
+                ours, theirs, tuned, search = median_milliseconds(
                     [
                         partial(memory.generate, model, question, [chunk], max_new_tokens=1),
                         partial(model.generate, whole, max_new_tokens=1),
                         partial(finer.generate, whole, max_new_tokens=1),
                         partial(memory.search, tokenizer.decode(question)),
-                    ]
+                    ],
+                    REPEATS,
                 )
                 times = (f"{ours:.0f}", f"{theirs:.0f} ({theirs / ours:.1f}x)", f"{tuned:.0f} ({tuned / ours:.1f}x)")
                 errors = errors_of(model, whole, memory.logits(model, question, [chunk]))
@@ -138,8 +127,8 @@ def conversation(articles: Articles, scratch: Path) -> None:
     for store, length in zip(stores, lengths, strict=True):
         for text in questions[:length]:
             store.add(text)
-    routed = medians([partial(store.open, questions[0]) for store in stores], 50)
-    reopened = medians([partial(opening, scratch / str(length)) for length in lengths])
+    routed = median_milliseconds([partial(store.open, questions[0]) for store in stores], 50)
+    reopened = median_milliseconds([partial(opening, scratch / str(length)) for length in lengths], REPEATS)
     rows = [(str(n), f"{a:.1f}", f"{b:.0f}") for n, a, b in zip(lengths, routed, reopened, strict=True)]
     print(columns([("interactions", "open, ms", "with opening the store, ms"), *rows]))
 

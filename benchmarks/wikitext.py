@@ -5,9 +5,11 @@ import importlib
 import statistics
 import time
 from collections.abc import Callable
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
+from benchmarks.turns import seconds_in_turns
 from gramtable_pipeline.config import IngestConfig
 from gramtable_pipeline.sources.content import open_content
 from gramtable_pipeline.sources.dumps.elements import is_dump, parse_page, site_of
@@ -28,16 +30,15 @@ def peer() -> Callable[[str], str]:
 
 
 def compare(contenders: dict[str, Callable[[str], str]], articles: list[str], repeats: int) -> None:
-    """By processor time, in turns. The first round warms up."""
-    seconds: dict[str, list[float]] = {name: [] for name in contenders}
+    """By processor time."""
     kept = {}
-    for _ in range(1 + repeats):
-        for name, to_text in contenders.items():
-            started = time.process_time()
-            kept[name] = sum(len(to_text(article)) for article in articles)
-            seconds[name].append(time.process_time() - started)
+
+    def convert(name: str) -> None:
+        kept[name] = sum(map(len, map(contenders[name], articles)))
+
+    seconds = seconds_in_turns([partial(convert, name) for name in contenders], repeats, time.process_time)
     megabytes = sum(len(article.encode()) for article in articles) / 1e6
-    speeds = {name: megabytes / statistics.median(times[1:]) for name, times in seconds.items()}
+    speeds = {name: megabytes / statistics.median(own) for name, own in zip(contenders, seconds, strict=True)}
     baseline = next(iter(speeds.values()))
     rows = [(name, f"{speed:.1f}", f"{speed / baseline:.2f}x", f"{kept[name]:,}") for name, speed in speeds.items()]
     print(f"{len(articles):,} articles, {megabytes:.1f} MB of wikitext")

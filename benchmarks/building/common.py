@@ -1,19 +1,20 @@
 """A tokenized corpus in a running Spark, and races."""
 
 import statistics
-import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from benchmarks.turns import seconds_in_turns
 from gramtable.model.tokenizer import load_tokenizer
 from gramtable_pipeline.builds.corpus import sources_of
 from gramtable_pipeline.builds.phrases import PhraseBuild
 from gramtable_pipeline.config import Config, IngestConfig
-from gramtable_pipeline.progress import say
+from gramtable_pipeline.progress import step
 from gramtable_pipeline.wording import columns
 from gramtable_pipeline.work import Work
 
@@ -34,21 +35,19 @@ def summary(counted: DataFrame) -> tuple[int, ...]:
 
 
 def race(contenders: dict[str, Callable[[], Any]], repeats: int) -> None:
-    """The first round warms up. Those that return a result must agree on it."""
-    seconds: dict[str, list[float]] = {name: [] for name in contenders}
+    """Those that return a result must agree on it."""
     results = set()
-    for _ in range(1 + repeats):
-        for name, run in contenders.items():
-            started = time.perf_counter()
-            results.add(run())
-            seconds[name].append(time.perf_counter() - started)
-            say(f"{name}: {seconds[name][-1]:.1f} s")
+
+    def enter(name: str) -> None:
+        with step(name):
+            results.add(contenders[name]())
+
+    seconds = seconds_in_turns([partial(enter, name) for name in contenders], repeats)
     if len(results - {None}) > 1:
         raise SystemExit(f"The contenders disagree: {results}")
-    medians = {name: statistics.median(times[1:]) for name, times in seconds.items()}
-    peer = next(iter(medians.values()))
+    medians = list(map(statistics.median, seconds))
     rows = [
-        (name, f"{median:.1f}", f"{peer / median:.2f}x", " ".join(f"{value:.1f}" for value in seconds[name][1:]))
-        for name, median in medians.items()
+        (name, f"{median:.1f}", f"{medians[0] / median:.2f}x", " ".join(f"{value:.1f}" for value in own))
+        for name, median, own in zip(contenders, medians, seconds, strict=True)
     ]
     print(columns([("", "median s", "speed", "runs"), *rows]))

@@ -9,47 +9,25 @@ from pathlib import Path
 
 import numpy as np
 import psutil
-import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 import gramtable
+from benchmarks.building.generated import generate
 from benchmarks.building.whole import SETTINGS
-from benchmarks.serving.common import evict_table, passages_of, table_bytes
+from benchmarks.cold import evict_table
+from benchmarks.common import build_command, passages_of, table_bytes
 from gramtable.handle import reader_of
 from gramtable.sizes import format_size
 from gramtable.storage.generation import read_manifest
-from gramtable_pipeline.config import IngestConfig
-from gramtable_pipeline.sources.source import documents_of, find_source
 from gramtable_pipeline.wording import columns
-from gramtable_schemas.arrays import offsets_of, ranges
 
 FILES = (4, 40)
-DOCUMENTS_PER_FILE, SPANS_PER_DOCUMENT, WORDS_PER_SPAN = 3300, 256, 4
-FUSED_SHARE = 0.05
-
-
-def generate(corpus: str, folder: Path, files: int) -> list[Path]:
-    """Short spans of the corpus in random order. Their joints keep making new phrases, and the fused ones new words."""
-    texts = [document.text for document in documents_of(find_source(corpus, IngestConfig()), IngestConfig())]
-    words = pc.list_flatten(pc.split_pattern(pa.array(texts), " "))
-    pool, random = pa.concat_arrays([pc.binary_join_element_wise(" ", words, ""), words]), np.random.default_rng(0)
-    paths = [folder / f"{number}.parquet" for number in range(files)]
-    for path in paths:
-        lengths = random.geometric(1 / WORDS_PER_SPAN, DOCUMENTS_PER_FILE * SPANS_PER_DOCUMENT)
-        places, starts = ranges(random.integers(len(words) - lengths), lengths), offsets_of(lengths)
-        places[starts[:-1][random.random(len(lengths)) < FUSED_SHARE]] += len(words)
-        documents = pa.ListArray.from_arrays(pa.array(starts[::SPANS_PER_DOCUMENT].astype(np.int32)), pool.take(places))
-        pq.write_table(pa.table({"text": pc.binary_join(documents, "")}), path, row_group_size=500)
-    return paths
 
 
 def build(inputs: Path, out: Path, *settings: str) -> dict[str, float]:
     """Runs the command with its default memory settings, and samples each of its processes."""
-    command = [str(Path(sys.executable).with_name("gramtable")), "build", f"--input={inputs}", f"--out={out}"]
+    command = build_command(inputs, out, *SETTINGS, *settings)
     environment = {name: value for name, value in os.environ.items() if name != "SPARK_DRIVER_MEMORY"}
     started, peaks = time.perf_counter(), dict.fromkeys(("driver", "JVM", "worker"), 0)
-    command += [f"--set={setting}" for setting in (*SETTINGS, *settings)]
     driver = psutil.Popen(command, env=environment, stdout=sys.stderr)
     while driver.poll() is None:
         with suppress(psutil.Error, OSError):

@@ -1,9 +1,6 @@
 """The data, the tables and the rows that the parts share."""
 
 import json
-import subprocess
-import sys
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import gramtable
+from benchmarks.common import build_seconds
 from gramtable.handle import reader_of
 from gramtable.model.anatomy import overridden
 from gramtable_pipeline import progress
@@ -44,14 +42,7 @@ class Setup:
 
     def build(self, corpus: str, *settings: str) -> float:
         """Returns the seconds that the command took."""
-        started, assignments = time.perf_counter(), [f"--set={setting}" for setting in settings]
-        command = [str(Path(sys.executable).with_name("gramtable")), "build", *assignments]
-        subprocess.run(
-            [*command, f"--input={self.data / corpus / 'train'}", f"--out={self.out / corpus}"],
-            check=True,
-            stdout=sys.stderr,
-        )
-        return time.perf_counter() - started
+        return build_seconds(self.data / corpus / "train", self.out / corpus, *settings)
 
     def table(self, corpus: str = "arxiv") -> gramtable.Table:
         return gramtable.open(self.out / corpus)

@@ -15,7 +15,7 @@ from gramtable_pipeline import progress
 from gramtable_pipeline.config import IngestConfig
 from gramtable_pipeline.evaluation.text import Text, tokenized
 from gramtable_pipeline.models import load_model
-from gramtable_pipeline.sources.source import documents_of, find_source
+from gramtable_pipeline.sources.source import documents_in
 from gramtable_schemas.arrays import Array
 
 RATES = (1e-3, 3e-3, 1e-2)
@@ -47,7 +47,7 @@ def trained(passages: list[Array], rate: float, seconds: float) -> Any:
 def _training_text(setup: Setup, table: gramtable.Table) -> list[Array]:
     """Without the table's held-out documents, on which the two are calibrated together."""
     held_out = {tuple(passage.tolist()) for passage in reader_of(table).held_out()}
-    documents = documents_of(find_source(str(setup.data / "arxiv" / "train"), IngestConfig()), IngestConfig())
+    documents = documents_in([str(setup.data / "arxiv" / "train")], IngestConfig())
     passages = [passage for document in tokenized(table, documents, None) for passage in document if len(passage) > 32]
     random.Random(0).shuffle(passages)
     return [passage for passage in passages if tuple(passage.tolist()) not in held_out]

@@ -5,8 +5,9 @@ from pathlib import Path
 import numpy as np
 
 import gramtable
-from benchmarks.serving.common import evict_table, passages_of, table_bytes
-from benchmarks.serving.stepping import step_seconds, twin_of
+from benchmarks.cold import evict_table
+from benchmarks.common import passages_of, table_bytes
+from benchmarks.stepping import step_seconds, twin_of
 from gramtable.handle import reader_of
 from gramtable.sizes import format_size
 from gramtable_pipeline.models import load_model
@@ -31,7 +32,7 @@ def run(table: Path, text: str, scratch: Path) -> None:
         rows.append((str(size), *means, f"{added.mean():+.1%}", f"{added.std() / len(added) ** 0.5:.1%}"))
     print(columns(rows))
 
-    whole = sum(file.stat().st_size for file in table.glob("generation-*/vectors-*"))
+    whole = table_bytes(table, "vectors")
     with gramtable.open(table, gpu=whole // 20) as opened, gramtable.attach(bare, opened):
         held = opened.stats()["resident_bytes"]["gpu"]
     print(f"on {bare.device}, with gpu at 5% of the vectors: {format_size(held)} in place of {format_size(whole)}")

@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 
 import gramtable
-from benchmarks.serving.common import evict_table, passages_of, table_bytes
+from benchmarks.cold import evict_table
+from benchmarks.common import passages_of, table_bytes
 from gramtable.sizes import format_size
 from gramtable_schemas.arrays import Array
 
@@ -46,7 +47,7 @@ def run(table: Path, text: str, scratch: Path) -> None:
             opened.match(passage)
             seconds.append((time.perf_counter() - started) / len(passage))
         print(f"match, index cold: {1e6 * np.median(seconds):.0f} us a token")
-        on_disk = sum(file.stat().st_size for file in table.glob("generation-*/index-*"))
+        on_disk = table_bytes(table, "index")
         print(f"index: {format_size(opened.stats()['resident_bytes']['index'])} held, of {format_size(on_disk)}")
     with ProcessPoolExecutor(1, get_context("spawn")) as process:
         grown, read = process.submit(long_run, table, passages).result()

@@ -11,8 +11,9 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig
 
 import gramtable
-from benchmarks.serving.common import evict_table, passages_of, table_bytes
-from benchmarks.serving.stepping import step_seconds, twin_of
+from benchmarks.cold import evict_table
+from benchmarks.common import passages_of, table_bytes
+from benchmarks.stepping import step_seconds, twin_of
 from gramtable.handle import reader_of
 from gramtable_pipeline import progress
 from gramtable_pipeline.calibration import views

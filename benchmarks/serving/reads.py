@@ -17,7 +17,7 @@ from unittest.mock import patch
 import lmdb
 import numpy as np
 
-from benchmarks.serving.common import evict
+from benchmarks.cold import evict
 from gramtable.storage import disk as disk_module
 from gramtable.storage.budget import plan_blocks
 from gramtable.storage.disk import DEPTH, Disk

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import gramtable
-from benchmarks.serving.common import passages_of
+from benchmarks.common import passages_of
 from gramtable.handle import reader_of
 from gramtable.storage.budget import hottest
 from gramtable.storage.policy import Policy

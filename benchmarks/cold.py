@@ -1,27 +1,10 @@
-"""Held-out text, cold files and budgets."""
+"""Making files cold."""
 
 import ctypes
 import mmap
 import os
 from collections.abc import Iterable
 from pathlib import Path
-
-import gramtable
-from gramtable.storage.generation import read_manifest
-from gramtable_pipeline.config import IngestConfig
-from gramtable_pipeline.evaluation.text import tokenized
-from gramtable_pipeline.sources.source import documents_of, find_source
-from gramtable_schemas.arrays import Array
-
-
-def passages_of(table: Path, text: str, tokens: int | None = None) -> list[Array]:
-    with gramtable.open(table, dram=0) as opened:
-        documents = documents_of(find_source(text, IngestConfig()), IngestConfig())
-        return [passage for document in tokenized(opened, documents, tokens) for passage in document]
-
-
-def table_bytes(table: Path) -> int:
-    return sum(file.size for files in read_manifest(table).parts().values() for file in files)
 
 
 def evict(files: Iterable[Path]) -> None:
