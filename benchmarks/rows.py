@@ -23,7 +23,7 @@ from gramtable_schemas.arrays import Array
 
 FOLDER, PLACE = Path("out/bench-rows"), "model.layers.1.ple.ple_embedding.ngram_embedding"
 WARM_TOKENS, PREFILLS, PREFILL_TOKENS, STEPS = 8192, 24, 512, 64
-DECODES = {1: 12, 16: 3}  # batches, by size
+DECODES = {1: 12, 16: 12}  # batches, by size
 SHAPE = {
     "hidden_size": 576,
     "num_hidden_layers": 12,
