@@ -5,8 +5,8 @@ READY := $(VENV)/.ready
 MASTER ?= local[*]
 SPARK_CONF ?= conf/spark-local.conf
 
-.PHONY: setup demo wikipedia arxiv test install-test cluster-test fault-test py-files lint format bench-build bench-wikitext bench-entities \
-	bench-entity-cost bench-serve bench-quality bench-rows bench-states bench-neighbors bench-footprint constraints
+.PHONY: setup demo wikipedia arxiv test long-test install-test cluster-test fault-test py-files lint format \
+	bench-build bench-wikitext bench-entities bench-entity-cost bench-serve bench-quality bench-rows bench-states bench-neighbors bench-footprint constraints
 
 setup: $(READY)
 
@@ -36,6 +36,9 @@ wikipedia arxiv: $(READY)
 
 test: $(READY)
 	$(BIN)/pytest
+
+long-test: $(READY)
+	$(BIN)/pytest -m long
 
 install-test: $(READY)
 	$(BIN)/pytest -m install
