@@ -8,7 +8,7 @@ from importlib import metadata
 from pathlib import Path
 
 from benchmarks.turns import median_milliseconds
-from gramtable.sizes import format_size
+from gramtable.storage.sizes import format_size
 from gramtable_pipeline.wording import columns
 
 ROOT, REPEATS = Path(__file__).parents[1], 21

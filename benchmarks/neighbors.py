@@ -9,10 +9,10 @@ import numpy as np
 
 import gramtable
 from benchmarks.common import texts_in
-from gramtable.handle import reader_of
-from gramtable.model.encoder import load_encoder
-from gramtable.neighbors import exact_shards, nearest_phrases, search
-from gramtable.sizes import format_size
+from gramtable.phrases.neighbors import exact_shards, nearest_phrases, search
+from gramtable.pretrained.encoder import load_encoder
+from gramtable.storage.handle import reader_of
+from gramtable.storage.sizes import format_size
 from gramtable_pipeline.inspection.summary import sizes_of
 
 QUERIES, K = 1000, 10

@@ -10,7 +10,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from benchmarks.turns import seconds_in_turns
-from gramtable.model.tokenizer import load_tokenizer
+from gramtable.pretrained.tokenizer import load_tokenizer
 from gramtable_pipeline.builds.corpus import sources_of
 from gramtable_pipeline.builds.phrases import PhraseBuild
 from gramtable_pipeline.config import Config, IngestConfig

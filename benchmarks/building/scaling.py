@@ -15,9 +15,9 @@ from benchmarks.building.generated import generate
 from benchmarks.building.whole import SETTINGS
 from benchmarks.cold import evict_table
 from benchmarks.common import build_command, passages_of, table_bytes
-from gramtable.handle import reader_of
-from gramtable.sizes import format_size
 from gramtable.storage.generation import read_manifest
+from gramtable.storage.handle import reader_of
+from gramtable.storage.sizes import format_size
 from gramtable_pipeline.wording import columns
 
 FILES = (4, 40)

@@ -5,11 +5,11 @@ from functools import partial
 import numpy as np
 
 from benchmarks.quality.common import MODEL, SHORT_CALIBRATION, Row, Setup, layers_run_once, row
-from gramtable.handle import reader_of
-from gramtable.model.assembly import attach_view
-from gramtable.model.identity import calibration_for
-from gramtable.model.memory import WHOLE, View
-from gramtable.model.options import Methods
+from gramtable.decoding.memory import WHOLE, View
+from gramtable.engines.transformers.attach import attach_view
+from gramtable.engines.transformers.identity import calibration_for
+from gramtable.engines.transformers.options import Methods
+from gramtable.storage.handle import reader_of
 from gramtable_pipeline import progress
 from gramtable_pipeline.calibration.recording import Recording
 from gramtable_pipeline.calibration.views import Fitter

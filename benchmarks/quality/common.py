@@ -10,8 +10,8 @@ from typing import Any
 
 import gramtable
 from benchmarks.common import build_seconds
-from gramtable.handle import reader_of
-from gramtable.model.anatomy import overridden
+from gramtable.engines.transformers.architecture import overridden
+from gramtable.storage.handle import reader_of
 from gramtable_pipeline import progress
 from gramtable_pipeline.calibration.fitting import calibrate
 from gramtable_pipeline.config import CalibrateConfig, Config

@@ -10,7 +10,7 @@ import torch
 
 import gramtable
 from benchmarks.quality.common import MODEL, TOKENS, Row, Setup, calibrate_briefly, layers_run_once, row
-from gramtable.handle import reader_of
+from gramtable.storage.handle import reader_of
 from gramtable_pipeline import progress
 from gramtable_pipeline.config import IngestConfig
 from gramtable_pipeline.evaluation.text import Text, tokenized

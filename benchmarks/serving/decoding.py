@@ -8,8 +8,8 @@ import gramtable
 from benchmarks.cold import evict_table
 from benchmarks.common import passages_of, table_bytes
 from benchmarks.stepping import step_seconds, twin_of
-from gramtable.handle import reader_of
-from gramtable.sizes import format_size
+from gramtable.storage.handle import reader_of
+from gramtable.storage.sizes import format_size
 from gramtable_pipeline.models import load_model
 from gramtable_pipeline.wording import columns
 

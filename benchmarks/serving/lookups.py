@@ -11,7 +11,7 @@ import numpy as np
 import gramtable
 from benchmarks.cold import evict_table
 from benchmarks.common import passages_of, table_bytes
-from gramtable.sizes import format_size
+from gramtable.storage.sizes import format_size
 from gramtable_schemas.arrays import Array
 
 LONG_RUN_BUDGET, LONG_RUN_PASSES = 64 << 20, 10

@@ -14,7 +14,7 @@ import gramtable
 from benchmarks.cold import evict_table
 from benchmarks.common import passages_of, table_bytes
 from benchmarks.stepping import step_seconds, twin_of
-from gramtable.handle import reader_of
+from gramtable.storage.handle import reader_of
 from gramtable_pipeline import progress
 from gramtable_pipeline.calibration import views
 from gramtable_pipeline.calibration.fitting import calibrate

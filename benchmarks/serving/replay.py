@@ -8,8 +8,8 @@ import numpy as np
 
 import gramtable
 from benchmarks.common import passages_of
-from gramtable.handle import reader_of
 from gramtable.storage.budget import hottest
+from gramtable.storage.handle import reader_of
 from gramtable.storage.policy import Policy
 from gramtable_pipeline.inspection.caching import traces_of
 from gramtable_pipeline.wording import columns

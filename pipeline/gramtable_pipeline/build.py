@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from gramtable.model.tokenizer import load_tokenizer
+from gramtable.pretrained.tokenizer import load_tokenizer
 from gramtable_pipeline import progress, publishing
 from gramtable_pipeline.builds.corpus import TableBuild, claimed_work, sources_of
 from gramtable_pipeline.builds.phrases import PhraseBuild

@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
-from gramtable.model.states.binding import format_for
-from gramtable.model.states.running import check_recurrent, read
-from gramtable.model.tokenizer import load_tokenizer
+from gramtable.pretrained.tokenizer import load_tokenizer
+from gramtable.states.binding import format_for
+from gramtable.states.running import check_recurrent, read
 from gramtable_pipeline import encoder, progress
 from gramtable_pipeline.config import Config
 from gramtable_pipeline.mining.ngrams import Counted, Plan, count_chunk, merge_runs

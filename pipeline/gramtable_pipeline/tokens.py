@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from tokenizers import Tokenizer
 
-from gramtable.model.tokenizer import plain_tokenizer
+from gramtable.pretrained.tokenizer import plain_tokenizer
 from gramtable_pipeline.files import write_file
 from gramtable_pipeline.sources.records import GAP
 from gramtable_pipeline.spelling import Speller

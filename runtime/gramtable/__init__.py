@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING, Any
 
 from gramtable.extras import needs_extra
 from gramtable.methods import NGM, TFEngram
-from gramtable.table import Table
+from gramtable.phrases.table import Table
 from gramtable_schemas.errors import CorruptTable, Error
 from gramtable_schemas.hashing import Hashing
 from gramtable_schemas.phrases import Phrase
 
 if TYPE_CHECKING:
-    from gramtable.model.attachment import Attachment
-    from gramtable.model.embedding import TieredEmbedding as TieredEmbedding
-    from gramtable.model.states.conversation import ConversationMemory as ConversationMemory
-    from gramtable.model.states.corpus import StateMemory as StateMemory
+    from gramtable.engines.transformers.attachment import Attachment
+    from gramtable.rows.embedding import TieredEmbedding as TieredEmbedding
+    from gramtable.states.conversation import ConversationMemory as ConversationMemory
+    from gramtable.states.corpus import StateMemory as StateMemory
 
 __all__ = [
     "NGM",
@@ -37,7 +37,11 @@ __all__ = [
 ]
 
 # These need torch, so they are imported when first used, and `import *` leaves them out.
-_CLASSES = {"ConversationMemory": "states.conversation", "StateMemory": "states.corpus", "TieredEmbedding": "embedding"}
+_CLASSES = {
+    "ConversationMemory": "states.conversation",
+    "StateMemory": "states.corpus",
+    "TieredEmbedding": "rows.embedding",
+}
 
 _Method = str | NGM | TFEngram
 _Path = str | os.PathLike[str]
@@ -47,7 +51,7 @@ def __getattr__(name: str) -> Any:
     if name not in _CLASSES:
         raise AttributeError(f"module 'gramtable' has no attribute '{name}'")
     with needs_extra("model", f"gramtable.{name}"):
-        return getattr(import_module(f"gramtable.model.{_CLASSES[name]}"), name)
+        return getattr(import_module(f"gramtable.{_CLASSES[name]}"), name)
 
 
 def open(path: _Path, *, dram: int | str = "256MiB", gpu: int | str = 0, poll: bool = False) -> Table:
@@ -77,9 +81,9 @@ def attach(
     default after the final norm. `prefetch`, `exit_layer` and `top_k` never change an output: see docs/tiers.md.
     """
     with needs_extra("model", "gramtable.attach"):
-        from gramtable.model.anatomy import causal_model
-        from gramtable.model.assembly import attach_methods
-        from gramtable.model.options import methods_of, prefetch_of
+        from gramtable.engines.transformers.architecture import causal_model
+        from gramtable.engines.transformers.attach import attach_methods
+        from gramtable.engines.transformers.options import methods_of, prefetch_of
     model = causal_model(model)
     chosen = methods_of(model, methods, layer)
     return attach_methods(model, table, tokenizer, chosen, prefetch_of(model, prefetch, exit_layer, top_k))
@@ -93,7 +97,7 @@ def logits_processor(
     `model` is the name that the table was calibrated for, and by default the one that it was built for.
     """
     with needs_extra("model", "gramtable.logits_processor"):
-        from gramtable.model.processor import ContinuationsProcessor
+        from gramtable.decoding.processor import ContinuationsProcessor
     return ContinuationsProcessor(table, model, back_off, pad_token_id)
 
 
@@ -111,7 +115,7 @@ def from_pretrained(
     Those matrices are never loaded. Each table gets the budgets, and `options` go to transformers' `from_pretrained`.
     """
     with needs_extra("model", "gramtable.from_pretrained"):
-        from gramtable.model.hollow import load_around
+        from gramtable.rows.loading import load_around
     paths = [tables] if isinstance(tables, str | os.PathLike) else tables
     return load_around(os.fspath(model), paths, {"dram": dram, "gpu": gpu, "poll": poll}, options)
 
@@ -121,6 +125,6 @@ def engram_hashings(
 ) -> list[Hashing]:
     """Engram's addressing for each layer: 8 heads for 2-grams and 8 for 3-grams, of prime sizes from `head_rows` up."""
     with needs_extra("model", "gramtable.engram_hashings"):
-        from gramtable.model.engram import hashings_for
-        from gramtable.model.tokenizer import plain_backend
+        from gramtable.pretrained.tokenizer import plain_backend
+        from gramtable.rows.engram import hashings_for
     return hashings_for(plain_backend(tokenizer, "the model"), head_rows, layers, seed, pad_token_id)

@@ -8,8 +8,8 @@ import zstandard
 from transformers import AutoTokenizer
 
 import gramtable
-from gramtable.handle import reader_of
 from gramtable.storage.generation import read_manifest
+from gramtable.storage.handle import reader_of
 from gramtable_pipeline import publishing
 from gramtable_pipeline.calibration import fitting
 from gramtable_pipeline.config import IngestConfig

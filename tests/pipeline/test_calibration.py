@@ -3,8 +3,8 @@ import pytest
 import torch
 
 import gramtable
-from gramtable.handle import reader_of
-from gramtable.model.scorer import Candidates, Scorer
+from gramtable.decoding.scorer import Candidates, Scorer
+from gramtable.storage.handle import reader_of
 from gramtable_pipeline import progress
 from gramtable_pipeline.calibration.fitting import calibrate
 from gramtable_pipeline.calibration.projection import errors_of, newton_step

@@ -7,8 +7,8 @@ import torch
 from tokenizers.processors import TemplateProcessing
 
 import gramtable
-from gramtable.handle import reader_of
-from gramtable.model.tokenizer import plain_tokenizer
+from gramtable.pretrained.tokenizer import plain_tokenizer
+from gramtable.storage.handle import reader_of
 from gramtable_pipeline.calibration.control import control_view
 from gramtable_pipeline.calibration.recording import Recording
 from gramtable_pipeline.evaluation.intervals import interval, resampled_means

@@ -10,9 +10,9 @@ import torch
 from sentence_transformers import SentenceTransformer
 
 import gramtable
-from gramtable.handle import reader_of
-from gramtable.neighbors import nearest_phrases
+from gramtable.phrases.neighbors import nearest_phrases
 from gramtable.storage.generation import read_manifest
+from gramtable.storage.handle import reader_of
 from gramtable_pipeline.inspection import export
 from gramtable_pipeline.spelling import token_text
 from gramtable_pipeline.stages import neighbors

@@ -9,8 +9,8 @@ import torch
 from safetensors.torch import save_file
 
 import gramtable
-from gramtable.handle import reader_of
-from gramtable.model.hollow import _check_same_matrix
+from gramtable.rows.loading import _check_same_matrix
+from gramtable.storage.handle import reader_of
 from gramtable_pipeline import shards
 from gramtable_pipeline.rows import layout
 from gramtable_pipeline.rows.addressing import assumed_hashing

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import gramtable
-from gramtable.handle import reader_of
-from gramtable.sizes import format_size, parse_size
 from gramtable.storage.generation import read_manifest
+from gramtable.storage.handle import reader_of
+from gramtable.storage.sizes import format_size, parse_size
 from gramtable_pipeline.inspection import caching, phrases
 from gramtable_pipeline.work import report_path
 from tests.support.files import table_contents, write_jsonl

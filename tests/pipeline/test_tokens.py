@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, trainers
 
-from gramtable.model.tokenizer import load_tokenizer, plain_tokenizer
+from gramtable.pretrained.tokenizer import load_tokenizer, plain_tokenizer
 from gramtable_pipeline import word_cache
 from gramtable_pipeline.spelling import Speller
 from gramtable_pipeline.word_cache import WordCache, splits_before_spaces

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 import gramtable
-from gramtable.handle import reader_of
 from gramtable.storage import disk
+from gramtable.storage.handle import reader_of
 from gramtable_pipeline.calibration import fitting, views
 from gramtable_pipeline.config import CalibrateConfig
 from gramtable_pipeline.models import load_model

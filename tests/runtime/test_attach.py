@@ -8,7 +8,7 @@ import torch
 from transformers import AutoModel, AutoModelForCausalLM
 
 import gramtable
-from gramtable.handle import reader_of
+from gramtable.storage.handle import reader_of
 from gramtable_pipeline.calibration.recording import held_out_windows
 from tests.support import tiny
 

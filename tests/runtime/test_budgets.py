@@ -5,9 +5,9 @@ import pytest
 import torch
 
 import gramtable
-from gramtable.handle import reader_of
-from gramtable.model.device import decode_rows
 from gramtable.storage.budget import hottest
+from gramtable.storage.device import decode_rows
+from gramtable.storage.handle import reader_of
 from gramtable.storage.policy import Policy
 from gramtable_schemas.rows import decode_vectors, encode_vectors, vector_format
 

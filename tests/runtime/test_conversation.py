@@ -11,8 +11,8 @@ import torch
 from transformers import AutoModelForCausalLM
 
 import gramtable
-from gramtable.journal import FILE_NAME, Journal, Snapshot
-from gramtable.model.states import conversation
+from gramtable.states import conversation
+from gramtable.states.journal import FILE_NAME, Journal, Snapshot
 from tests.support import tiny
 from tests.support.files import flip_bit
 from tests.support.recurrent import logits_from, state_after

@@ -8,7 +8,7 @@ import torch
 from transformers import AutoModelForCausalLM, DynamicCache
 
 import gramtable
-from gramtable.handle import reader_of
+from gramtable.storage.handle import reader_of
 from gramtable_pipeline import progress
 from gramtable_pipeline.calibration.fitting import calibrate
 from gramtable_pipeline.config import CalibrateConfig

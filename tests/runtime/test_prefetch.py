@@ -4,9 +4,9 @@ import torch
 from transformers import DynamicCache
 
 import gramtable
-from gramtable.handle import reader_of
-from gramtable.index.phrases import PhraseIndex
+from gramtable.phrases.index import PhraseIndex
 from gramtable.storage.disk import Disk
+from gramtable.storage.handle import reader_of
 from tests.support import tiny
 
 KINDS = [None, "known", "continuations", "early_exit", "calibrated_exit", ("known", "continuations")]

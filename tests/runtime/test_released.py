@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import gramtable
-from gramtable.handle import reader_of
+from gramtable.storage.handle import reader_of
 from tests.support.files import damage_at_random
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"

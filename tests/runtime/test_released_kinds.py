@@ -11,8 +11,8 @@ import torch
 from transformers import AutoModelForCausalLM
 
 import gramtable
-from gramtable.handle import reader_of
-from gramtable.neighbors import nearest_phrases
+from gramtable.phrases.neighbors import nearest_phrases
+from gramtable.storage.handle import reader_of
 from tests.support.files import damage_at_random
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "version-1-kinds"

@@ -16,7 +16,7 @@ import pytest
 import torch
 
 import gramtable
-from gramtable.handle import reader_of
+from gramtable.storage.handle import reader_of
 from tests.support.files import contents
 
 

@@ -9,8 +9,8 @@ from sentence_transformers import SentenceTransformer
 from transformers import AutoModelForCausalLM
 
 import gramtable
-from gramtable.model.states.binding import format_for
-from gramtable.model.states.running import read, starting_from
+from gramtable.states.binding import format_for
+from gramtable.states.running import read, starting_from
 from gramtable_schemas.states import State, encode_state
 from tests.support import tiny
 from tests.support.files import flip_bit, table_contents

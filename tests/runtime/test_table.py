@@ -7,7 +7,7 @@ import torch
 from sentence_transformers import SentenceTransformer
 
 import gramtable
-from gramtable.sizes import parse_size
+from gramtable.storage.sizes import parse_size
 from tests.support.naive import assert_same
 
 

@@ -27,7 +27,7 @@ class StateBuild(TableBuild):
 
     @classmethod
     def prepare(cls, config: Config, last_stage: str) -> Config:
-        from gramtable.model.states.running import check_recurrent
+        from gramtable.states.running import check_recurrent
         from gramtable_pipeline.models import load_model_config
 
         check_recurrent(load_model_config(config.model), config.model)
@@ -36,7 +36,7 @@ class StateBuild(TableBuild):
 
     @cached_property
     def state_format(self) -> StateFormat:
-        from gramtable.model.states.binding import format_for
+        from gramtable.states.binding import format_for
         from gramtable_pipeline.models import load_exact_model
 
         return format_for(load_exact_model(self.config.model), self.config.states.dtype, self.config.states.layers)

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from gramtable.model.memory import View
-from gramtable.reader import PhraseReader
+from gramtable.decoding.memory import View
+from gramtable.phrases.reader import PhraseReader
 from gramtable_schemas.arrays import Array
 
 CONTROL_PREFIX = "control_"

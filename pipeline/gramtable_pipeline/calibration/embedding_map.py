@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from gramtable.reader import PhraseReader
+from gramtable.phrases.reader import PhraseReader
 from gramtable_pipeline.calibration.ridge import Ridge
 from gramtable_schemas.arrays import Array
 

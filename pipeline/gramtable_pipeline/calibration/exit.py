@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from gramtable.model.anatomy import final_norm_of, hidden_of, layers_of
+from gramtable.engines.transformers.architecture import final_norm_of, hidden_of, layers_of
 from gramtable_pipeline.calibration.ridge import Ridge
 
 _RELATIVE_PENALTY = 1e-3

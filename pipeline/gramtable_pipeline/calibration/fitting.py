@@ -6,11 +6,11 @@ from contextlib import nullcontext
 from dataclasses import asdict
 from typing import Any
 
-from gramtable.model.identity import weight_signature
-from gramtable.model.memory import WHOLE
-from gramtable.model.options import checked_layer
-from gramtable.model.tokenizer import check_tokenizer
-from gramtable.reader import PhraseReader
+from gramtable.decoding.memory import WHOLE
+from gramtable.engines.transformers.identity import weight_signature
+from gramtable.engines.transformers.options import checked_layer
+from gramtable.phrases.reader import PhraseReader
+from gramtable.pretrained.tokenizer import check_tokenizer
 from gramtable_pipeline import progress
 from gramtable_pipeline.calibration.control import CONTROL_PREFIX, control_view
 from gramtable_pipeline.calibration.embedding_map import fit_embedding_map

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from gramtable.model.context import contexts_of
-from gramtable.model.tokenizer import plain_tokenizer, start_tokens
-from gramtable.reader import PhraseReader
+from gramtable.decoding.context import contexts_of
+from gramtable.phrases.reader import PhraseReader
+from gramtable.pretrained.tokenizer import plain_tokenizer, start_tokens
 from gramtable_pipeline import progress
 from gramtable_pipeline.models import context_length
 from gramtable_schemas.arrays import Array

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from gramtable.model.evidence import Evidence
-from gramtable.model.scorer import Candidates, Scorer, candidates_of
+from gramtable.decoding.evidence import Evidence
+from gramtable.decoding.scorer import Candidates, Scorer, candidates_of
 from gramtable_pipeline.calibration.recording import Piece
 from gramtable_schemas.arrays import Array
 

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch.nn.functional import cross_entropy
 
-from gramtable.index.phrases import longest_of
-from gramtable.model.anatomy import stop_tokens_of
-from gramtable.model.evidence import Evidence, expert_ids, gather_evidence, match_slots
-from gramtable.model.memory import View
-from gramtable.model.scorer import cautious_weights, corrector_of
+from gramtable.decoding.evidence import Evidence, expert_ids, gather_evidence, match_slots
+from gramtable.decoding.memory import View
+from gramtable.decoding.scorer import cautious_weights, corrector_of
+from gramtable.engines.transformers.architecture import stop_tokens_of
+from gramtable.phrases.index import longest_of
 from gramtable_pipeline.calibration.projection import errors_of, newton_step
 from gramtable_pipeline.calibration.recording import Piece, Recording
 from gramtable_pipeline.calibration.ridge import Ridge

@@ -7,10 +7,10 @@ import torch
 from torch.nn.functional import cross_entropy
 from transformers import GenerationConfig
 
-from gramtable.model.anatomy import stop_tokens_of
-from gramtable.model.context import AFFINITY_UNIT, trust_in
-from gramtable.model.tokenizer import plain_tokenizer
-from gramtable.reader import PhraseReader
+from gramtable.decoding.context import AFFINITY_UNIT, trust_in
+from gramtable.engines.transformers.architecture import stop_tokens_of
+from gramtable.phrases.reader import PhraseReader
+from gramtable.pretrained.tokenizer import plain_tokenizer
 from gramtable_pipeline.calibration.recording import Piece, Recording
 from gramtable_pipeline.models import context_length
 from gramtable_schemas.arrays import Array

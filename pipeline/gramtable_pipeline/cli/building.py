@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from gramtable.extras import needs_extra
-from gramtable.sizes import format_size
+from gramtable.storage.sizes import format_size
 from gramtable_pipeline import progress
 from gramtable_pipeline.cli.common import Commands, Result, add_settings, run_and_show
 from gramtable_pipeline.config import Config, load_config, settings_of

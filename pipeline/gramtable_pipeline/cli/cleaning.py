@@ -4,7 +4,7 @@ import argparse
 import shutil
 from pathlib import Path
 
-from gramtable.sizes import format_size
+from gramtable.storage.sizes import format_size
 from gramtable_pipeline.cli.common import Commands, Result, table_command
 from gramtable_pipeline.work import Work, work_folder
 from gramtable_schemas.errors import Error

@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from gramtable.hub import is_on_hub, local_folder
+from gramtable.storage.hub import is_on_hub, local_folder
 from gramtable_pipeline import progress
 from gramtable_pipeline.config import Config, load_config
 from gramtable_schemas.errors import Error

@@ -10,7 +10,7 @@ from typing import Any
 
 import gramtable
 from gramtable.extras import needs_extra
-from gramtable.handle import reader_of
+from gramtable.storage.handle import reader_of
 from gramtable_pipeline import progress
 from gramtable_pipeline.cli.common import (
     Commands,

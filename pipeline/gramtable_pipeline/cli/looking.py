@@ -6,10 +6,10 @@ from pathlib import Path
 
 import gramtable
 from gramtable.extras import needs_extra
-from gramtable.handle import reader_of
-from gramtable.sizes import format_size
 from gramtable.storage.generation import Generation, read_manifest
-from gramtable.storage.reading import Resources
+from gramtable.storage.handle import reader_of
+from gramtable.storage.reader import Resources
+from gramtable.storage.sizes import format_size
 from gramtable_pipeline.cli.common import Commands, Result, positive, some_text, table_command, utf8
 from gramtable_pipeline.inspection.summary import summarize
 from gramtable_schemas.manifest import GENERATION_NAME, MANIFEST_NAME

@@ -11,7 +11,7 @@ from typing import Any
 
 import gramtable
 from gramtable.extras import needs_extra
-from gramtable.handle import reader_of
+from gramtable.storage.handle import reader_of
 
 try:
     with needs_extra("eval", "Scoring tasks"):

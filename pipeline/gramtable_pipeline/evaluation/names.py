@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from tokenizers import Tokenizer
 
-from gramtable.reader import PhraseReader
+from gramtable.phrases.reader import PhraseReader
 from gramtable_schemas.arrays import Array
 
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from gramtable.index.phrases import longest_of
-from gramtable.reader import PhraseReader
+from gramtable.phrases.index import longest_of
+from gramtable.phrases.reader import PhraseReader
 from gramtable_schemas.arrays import Array
 
 _COPIED_RUN = 16

@@ -15,7 +15,7 @@ from lm_eval.evaluator import evaluate
 from lm_eval.models.huggingface import HFLM, tqdm
 from transformers import AutoTokenizer, set_seed
 
-from gramtable.model.tokenizer import load_pretrained
+from gramtable.pretrained.tokenizer import load_pretrained
 from gramtable_pipeline import progress
 from gramtable_pipeline.evaluation.task_samples import Sample
 from gramtable_pipeline.wording import describe

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 import gramtable
-from gramtable.handle import reader_of
-from gramtable.model.tokenizer import plain_tokenizer, start_tokens
+from gramtable.pretrained.tokenizer import plain_tokenizer, start_tokens
+from gramtable.storage.handle import reader_of
 from gramtable_pipeline import progress
 from gramtable_pipeline.evaluation.intervals import interval, resampled_means
 from gramtable_pipeline.evaluation.names import completions

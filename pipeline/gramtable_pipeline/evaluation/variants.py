@@ -6,11 +6,11 @@ from functools import partial
 from typing import Any
 
 import gramtable
-from gramtable.handle import reader_of
-from gramtable.model.assembly import attach_view
-from gramtable.model.identity import calibration_for
-from gramtable.model.options import Methods
-from gramtable.model.tokenizer import check_tokenizer
+from gramtable.engines.transformers.attach import attach_view
+from gramtable.engines.transformers.identity import calibration_for
+from gramtable.engines.transformers.options import Methods
+from gramtable.pretrained.tokenizer import check_tokenizer
+from gramtable.storage.handle import reader_of
 from gramtable_pipeline import progress
 from gramtable_pipeline.calibration.control import control_arrays, control_view
 

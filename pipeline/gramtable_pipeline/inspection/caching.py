@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gramtable.index.phrases import longest_of
-from gramtable.model.evidence import expert_ids, match_slots
-from gramtable.reader import PhraseReader
+from gramtable.decoding.evidence import expert_ids, match_slots
+from gramtable.phrases.index import longest_of
+from gramtable.phrases.reader import PhraseReader
 from gramtable.storage.budget import plan_rows
 from gramtable.storage.policy import Policy
 from gramtable.storage.stores import RecordStore, RowStore

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 
 import gramtable
-from gramtable.handle import reader_of
-from gramtable.model.tokenizer import plain_tokenizer
-from gramtable.reader import PhraseReader
+from gramtable.phrases.reader import PhraseReader
+from gramtable.pretrained.tokenizer import plain_tokenizer
+from gramtable.storage.handle import reader_of
 from gramtable_pipeline.spelling import token_text
 from gramtable_pipeline.wording import columns
 from gramtable_schemas.arrays import Array

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from gramtable.reader import PhraseReader
+from gramtable.phrases.reader import PhraseReader
 from gramtable_pipeline import progress
 from gramtable_pipeline.files import sync
 from gramtable_pipeline.inspection.phrases import frames_of

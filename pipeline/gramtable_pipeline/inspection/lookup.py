@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 import gramtable
-from gramtable.handle import reader_of
-from gramtable.model.tokenizer import plain_tokenizer
+from gramtable.pretrained.tokenizer import plain_tokenizer
 from gramtable.storage.budget import plan_rows
+from gramtable.storage.handle import reader_of
 from gramtable.storage.policy import Policy
-from gramtable.storage.reading import Resources
+from gramtable.storage.reader import Resources
 from gramtable_pipeline.spelling import token_text
 from gramtable_pipeline.wording import columns, printable
 

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 import gramtable
-from gramtable.handle import reader_of
-from gramtable.model.encoder import check_same_encoder, load_encoder
-from gramtable.neighbors import nearest_phrases
-from gramtable.reader import PhraseReader
+from gramtable.phrases.neighbors import nearest_phrases
+from gramtable.phrases.reader import PhraseReader
+from gramtable.pretrained.encoder import check_same_encoder, load_encoder
 from gramtable.storage.generation import read_manifest
+from gramtable.storage.handle import reader_of
 from gramtable_pipeline.encoder import BLANK
 from gramtable_pipeline.wording import columns
 

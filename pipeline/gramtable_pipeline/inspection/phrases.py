@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gramtable.reader import PhraseReader
+from gramtable.phrases.reader import PhraseReader
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.phrases import FRAME_PHRASES, KINDS, PhraseColumns
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gramtable.sizes import format_size
+from gramtable.storage.sizes import format_size
 from gramtable_pipeline.inspection.caching import Curves
 from gramtable_pipeline.inspection.phrases import Zipf
 from gramtable_schemas.arrays import Array

@@ -7,10 +7,10 @@ from typing import Any
 
 import jinja2
 
-from gramtable.reader import PhraseReader
-from gramtable.sizes import format_size
+from gramtable.phrases.reader import PhraseReader
 from gramtable.storage.generation import Generation
-from gramtable.storage.reading import Resources
+from gramtable.storage.reader import Resources
+from gramtable.storage.sizes import format_size
 from gramtable_pipeline.files import write_file
 from gramtable_pipeline.inspection import caching, phrases, plots
 from gramtable_pipeline.inspection.summary import facts_of, sizes_of

@@ -4,8 +4,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from gramtable.sizes import format_size
 from gramtable.storage.generation import Generation
+from gramtable.storage.sizes import format_size
 from gramtable_pipeline.wording import columns, describe, perplexity_change, printable
 from gramtable_schemas.manifest import FORMAT_VERSION, Manifest
 

@@ -23,7 +23,7 @@ def own_hashing(matrix: StoredMatrix) -> Hashing | None:
 
 def assumed_hashing(matrix: StoredMatrix, tokenizer: Any) -> Hashing:
     """For a checkpoint that doesn't say: a row for each token if that is its size, and otherwise Engram's."""
-    from gramtable.model.engram import HEADS, MAX_ORDER, hashings_for
+    from gramtable.rows.engram import HEADS, MAX_ORDER, hashings_for
 
     if 0 <= matrix.rows - tokenizer.get_vocab_size() < _MOST_PADDING:
         return Hashing(multipliers=(1,), orders=(1,), sizes=(matrix.rows,))

@@ -47,7 +47,7 @@ def pack(matrix: StoredMatrix, hashing: Hashing | None, hot_share: float, config
 
 
 def _profile(matrix: StoredMatrix, hashing: Hashing | None, most: int, config: Config, claims: ExitStack) -> _Layout:
-    from gramtable.model.tokenizer import load_tokenizer
+    from gramtable.pretrained.tokenizer import load_tokenizer
     from gramtable_pipeline.builds.corpus import claimed_work, sources_of
     from gramtable_pipeline.builds.profile import ProfileBuild
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from urllib.parse import urlsplit
 
-from gramtable.sizes import format_size
+from gramtable.storage.sizes import format_size
 from gramtable_pipeline import progress
 from gramtable_pipeline.exits import exit_status
 from gramtable_pipeline.files import locked

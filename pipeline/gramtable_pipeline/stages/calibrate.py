@@ -4,8 +4,8 @@ from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
 
-from gramtable.reader import PhraseReader
-from gramtable.storage.reading import Resources
+from gramtable.phrases.reader import PhraseReader
+from gramtable.storage.reader import Resources
 from gramtable_pipeline import progress
 from gramtable_pipeline.config import Config
 from gramtable_schemas.errors import Error
@@ -23,7 +23,7 @@ def calibrate_once(out: Path, manifest_name: str, config: Config) -> float | Non
             progress.say(f"{'calibrate':<10}{'skipped':>8}  {reason}, so attach will use default gates")
             return None
         # Imported here, so that the stages that run no model don't wait for torch.
-        from gramtable.model.identity import calibration_for
+        from gramtable.engines.transformers.identity import calibration_for
         from gramtable_pipeline.calibration.fitting import calibrate
         from gramtable_pipeline.models import load_model
 

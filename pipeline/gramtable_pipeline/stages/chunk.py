@@ -8,8 +8,8 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from gramtable.model.encoder import key_vectors, load_encoder
-from gramtable.model.tokenizer import start_tokens
+from gramtable.pretrained.encoder import key_vectors, load_encoder
+from gramtable.pretrained.tokenizer import start_tokens
 from gramtable_pipeline import gpus
 from gramtable_pipeline.config import StatesConfig
 from gramtable_pipeline.frames import Sizing, batch_of, cells, map_batches, number_rows, ragged

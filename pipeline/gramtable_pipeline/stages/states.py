@@ -55,8 +55,8 @@ def finished_shard(folder: Path, shard: int) -> BlockShard | None:
 def _states_of(chunks: list[tuple[int, ...]], state_format: StateFormat, batch_size: int) -> Iterator[Array]:
     import torch
 
-    from gramtable.model.states.binding import check_bound
-    from gramtable.model.states.running import read
+    from gramtable.states.binding import check_bound
+    from gramtable.states.running import read
 
     model = _load(state_format.model, json.dumps(state_format.weights), gpus.granted())
     check_bound(model, state_format, "The table being built")

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gramtable.forks import watch_forks
-from gramtable.storage.engine import Buffer, Engine, Read, Threads
+from gramtable.storage.forks import watch_forks
 from gramtable.storage.generation import Generation
+from gramtable.storage.io import Buffer, Engine, Read, Threads
 from gramtable.storage.ring import Ring
 from gramtable_schemas.blocks import BLOCK_BYTES, BlockMap, decode_map
 from gramtable_schemas.checksums import block_checksum, checksum

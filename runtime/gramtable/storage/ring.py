@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from gramtable.storage.engine import Buffer, Read
+from gramtable.storage.io import Buffer, Read
 
 _ENTRIES = 1024
 _POLL_IDLE_MILLISECONDS = 5

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from gramtable.forks import watch_forks
 from gramtable.storage.disk import FLIGHT_BLOCKS, Disk, Flight
-from gramtable.storage.engine import Workers
+from gramtable.storage.forks import watch_forks
+from gramtable.storage.io import Workers
 from gramtable.storage.policy import Policy
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.blocks import BLOCK_BYTES

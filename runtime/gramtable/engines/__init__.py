@@ -1,0 +1,1 @@
+"""One adapter for each engine that a memory runs in."""

@@ -1,1 +1,0 @@
-"""All that touches a model or a GPU. It needs the [model] extra."""

@@ -1,0 +1,1 @@
+"""A table of phrases: its index, its records and its neighbors."""

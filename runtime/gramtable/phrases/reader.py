@@ -1,0 +1,86 @@
+"""The parts of a phrase table, read in batches. Callers pass valid IDs; `Table` checks those of users."""
+
+from contextlib import ExitStack
+
+import numpy as np
+
+from gramtable.phrases.index import PhraseIndex
+from gramtable.storage.budget import Plan, Ranked, plan_blocks
+from gramtable.storage.disk import Disk
+from gramtable.storage.reader import Reader
+from gramtable.storage.stores import RecordStore, RowStore
+from gramtable.storage.tiers import Tiers
+from gramtable_schemas.arrays import Array
+from gramtable_schemas.continuations import Continuations, decode_continuations
+from gramtable_schemas.errors import damaged
+from gramtable_schemas.held_out import decode_held_out
+from gramtable_schemas.phrases import FRAME_PHRASES, Phrase, PhraseColumns, decode_frame
+from gramtable_schemas.rows import decode_vectors
+
+_INDEX_SHARE = 4  # the index may take one part in this many of the DRAM budget
+
+
+class PhraseReader(Reader):
+    kind = "phrases"
+
+    def _open(self, disk: Disk, opened: ExitStack) -> Tiers:
+        manifest = self.manifest
+        if manifest.index is None or manifest.tokenizer is None:
+            raise damaged(self.path, "its manifest describes no index")
+        self.tokenizer, self.dim = manifest.tokenizer, manifest.rows.dim if manifest.rows else 0
+        index_bytes = self.resources.dram_bytes // _INDEX_SHARE
+        self.index = PhraseIndex(self.generation, manifest.index, manifest.tokenizer.vocab_size, index_bytes)
+        opened.callback(self.index.close)
+        stores, uncached = self.manifest.stores, Tiers(disk, 0)
+        self._phrases = RecordStore(stores["phrases"], disk)
+        self.continuation_store = RecordStore(stores["continuations"], disk)
+        self.vector_store = RowStore(stores["vectors"], disk) if self.manifest.rows else None
+        self.slot_map = self._slot_map(disk, len(self.vector_store or ()))
+        for frame in range(-(-self.index.hot_keys // FRAME_PHRASES)):
+            self.index.hold(self.frame(frame, uncached).tokens)
+
+        ranked: list[Ranked] = [(self.continuation_store.blocks, self.continuation_store.first_records)]
+        if vectors := self.vector_store:
+            slot_map = self.slot_map  # `self` would make a cycle, and closing would not free the cache
+            ranked.append((vectors.blocks, lambda blocks: slot_map.ids(vectors.first_records(blocks))))
+        self.ranked_stores = ranked
+        return Tiers(disk, *self.plan(self.resources.dram_bytes))
+
+    def plan(self, dram_bytes: int) -> Plan:
+        left = dram_bytes - self.index.bytes_within(dram_bytes // _INDEX_SHARE)
+        return plan_blocks(left, self.ranked_stores, len(self._phrases.blocks))
+
+    def frame(self, number: int, tiers: Tiers | None = None) -> PhraseColumns:
+        return decode_frame(self._phrases.read(np.array([number]), tiers or self.tiers).values.tobytes())
+
+    def phrase(self, phrase_id: int) -> Phrase:
+        frame, place = divmod(phrase_id, FRAME_PHRASES)
+        return self.frame(frame).phrase(place)
+
+    def continuations(self, ids: Array) -> Continuations:
+        return decode_continuations(self.continuation_store.read(ids, self.tiers))
+
+    def vectors(self, ids: Array) -> Array:
+        return self.vectors_in(self.slot_map.slots(ids))
+
+    def vectors_in(self, slots: Array) -> Array:
+        vectors = np.zeros((len(slots), self.dim), np.float32)
+        if self.vector_store and self.manifest.rows:
+            rows = self.vector_store.read(slots[slots >= 0], self.tiers)
+            vectors[slots >= 0] = decode_vectors(rows, self.manifest.rows)
+        return vectors
+
+    def prefetch(self, ids: Array) -> None:
+        blocks = self.continuation_store.locate(ids[ids >= 0]).blocks
+        if self.vector_store:
+            slots = self.slot_map.slots(ids)
+            blocks += self.vector_store.locate(slots[slots >= 0]).blocks
+        self.tiers.prefetch(blocks)
+
+    @property
+    def index_bytes(self) -> int:
+        return self.index.resident_bytes
+
+    def held_out(self) -> list[Array]:
+        file = self.manifest.files.get("held_out")
+        return decode_held_out(self.generation.read(file)) if file else []

@@ -1,0 +1,78 @@
+"""The public face of an open table."""
+
+import os
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gramtable.phrases.index import longest_of
+from gramtable.phrases.reader import PhraseReader
+from gramtable.storage.handle import Handle, reader_of
+from gramtable.storage.reader import Resources
+from gramtable_schemas.arrays import Array
+from gramtable_schemas.errors import Error
+from gramtable_schemas.phrases import Phrase
+
+
+class NoSuchPhrase(Error, IndexError):
+    """An ID is outside the table."""
+
+
+class Table(Handle[PhraseReader]):
+    """Phrases numbered by falling count. Made by `gramtable.open`."""
+
+    def __init__(self, path: str | os.PathLike[str], *, dram: int | str, gpu: int | str, poll: bool = False) -> None:
+        self._open(PhraseReader, path, Resources.parse(dram, gpu, poll))
+
+    def __len__(self) -> int:
+        return reader_of(self).manifest.entries
+
+    def find(self, token_ids: ArrayLike) -> int | None:
+        """The ID of the phrase with exactly these tokens."""
+        tokens, index = _integers(token_ids, "token IDs"), reader_of(self).index
+        if not 0 < len(tokens) <= index.longest:
+            return None
+        found = int(index.matches(tokens, np.array([len(tokens) - 1]))[0, len(tokens) - 1])
+        return found if found >= 0 else None
+
+    def match(self, token_ids: ArrayLike) -> Array:
+        """The ID of the longest phrase that ends at each position, or -1."""
+        tokens = _integers(token_ids, "token IDs")
+        return longest_of(reader_of(self).index.matches(tokens, np.arange(len(tokens))))
+
+    def phrase(self, phrase_id: int) -> Phrase:
+        return reader_of(self).phrase(int(self._ids([phrase_id], lowest=0)[0]))
+
+    def continuations(self, phrase_id: int) -> tuple[Array, Array]:
+        """The 32 tokens that most often follow the phrase, and their counts. Ties go to the lower token."""
+        found = reader_of(self).continuations(self._ids([phrase_id], lowest=0))
+        return found.tokens, found.counts
+
+    def vectors(self, ids: ArrayLike) -> Array:
+        """`[n, dim]` float32, with zeros for a phrase that has no vector and for -1."""
+        return reader_of(self).vectors(self._ids(ids))
+
+    def has_vector(self, ids: ArrayLike) -> Array:
+        return reader_of(self).slot_map.slots(self._ids(ids)) >= 0
+
+    def prefetch(self, ids: ArrayLike) -> None:
+        """Starts reading these phrases' continuations and vectors, and returns at once."""
+        reader_of(self).prefetch(self._ids(ids))
+
+    def __repr__(self) -> str:
+        return f"<gramtable.Table {self._path}: {f'{len(self):,} phrases' if self._opened else 'closed'}>"
+
+    def _ids(self, values: Any, lowest: int = -1) -> Array:
+        ids = _integers(values, "phrase IDs")
+        outside = ids[(ids < lowest) | (ids >= len(self))]
+        if len(outside):
+            raise NoSuchPhrase(f"{self._path} has no phrase {outside[0]}: its IDs run from 0 to {len(self) - 1}.")
+        return ids
+
+
+def _integers(values: Any, what: str) -> Array:
+    array = np.atleast_1d(values.cpu() if hasattr(values, "cpu") else values)
+    if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
+        raise Error(f"Expected one sequence of integer {what}, and got {array.dtype} of shape {array.shape}.")
+    return array.astype(np.int64, copy=False)

@@ -1,0 +1,1 @@
+"""Loading Hugging Face tokenizers, encoders and models, for every kind of table."""

@@ -1,0 +1,40 @@
+"""The sentence encoder that turns a query into a vector."""
+
+import functools
+from typing import Any
+
+from gramtable.extras import needs_extra
+from gramtable.pretrained.tokenizer import load_pretrained
+from gramtable_schemas.arrays import Array
+from gramtable_schemas.errors import Error
+
+_SAME_KEY = 0.999
+
+
+@functools.lru_cache(maxsize=1)
+def load_encoder(name: str) -> Any:
+    with needs_extra("search", "Searching by meaning"):
+        from sentence_transformers import SentenceTransformer
+    return load_pretrained(SentenceTransformer, name, "encoder", device="cpu")
+
+
+def query_vector(encoder: Any, text: str) -> Array:
+    vector: Array = encoder.encode_query(checked_text(text), normalize_embeddings=True, show_progress_bar=False)
+    return vector
+
+
+def key_vectors(encoder: Any, texts: list[str]) -> Array:
+    vectors: Array = encoder.encode_document(texts, normalize_embeddings=True, show_progress_bar=False)
+    return vectors
+
+
+def check_same_encoder(cosine: float, holder: object, name: str | None, least: float = _SAME_KEY) -> None:
+    """`cosine` is between a stored vector and the same text's vector now."""
+    if not cosine >= least:
+        raise Error(f"The vectors in {holder} come from the encoder '{name}', and this one gives others. Use that one.")
+
+
+def checked_text(text: str) -> str:
+    if not isinstance(text, str) or not text.strip() or text.encode(errors="replace").decode() != text:
+        raise Error(f"Expected some text, valid as UTF-8, and got {text!r:.60}.")
+    return text

@@ -1,0 +1,1 @@
+"""A table of rows: an embedding matrix that is served from SSD."""

@@ -1,0 +1,93 @@
+"""An embedding whose matrix is a table of rows."""
+
+import os
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+
+from gramtable.rows.reader import RowReader
+from gramtable.storage.device import DeviceTier, decode_rows, device_tier
+from gramtable.storage.handle import Handle, reader_of
+from gramtable.storage.hub import local_folder
+from gramtable.storage.reader import Resources
+from gramtable_schemas.arrays import Array, sorted_distinct
+from gramtable_schemas.errors import Error
+from gramtable_schemas.hashing import Hashing
+
+_ROWS_AT_ONCE = 2048  # each may bring a whole block with it
+
+
+class TieredEmbedding(torch.nn.Module, Handle[RowReader]):
+    """Stands in for a frozen `nn.Embedding`. Rows come out on the device of their IDs, in the module's dtype."""
+
+    _like: torch.Tensor
+
+    def __init__(
+        self, path: str | os.PathLike[str], *, dram: int | str = "1GiB", gpu: int | str = 0, poll: bool = False
+    ) -> None:
+        super().__init__()
+        self._resources = Resources.parse(dram, gpu, poll)
+        self._open(RowReader, local_folder(path).absolute(), self._resources)
+        stored = getattr(torch, reader_of(self).format.dtype)
+        self.num_embeddings, self.embedding_dim = len(reader_of(self).store), reader_of(self).format.dim
+        # `.to` and `.half` reach buffers, and this one keeps what they ask for.
+        like = torch.empty(0, dtype=stored if stored.itemsize > 1 else torch.float32)
+        self.register_buffer("_like", like, persistent=False)
+
+    @property
+    def weight(self) -> torch.Tensor:
+        """The matrix's shape and dtype, on the meta device, as accelerate leaves a weight that it has offloaded."""
+        return torch.empty((self.num_embeddings, self.embedding_dim), dtype=self._like.dtype, device="meta")
+
+    @property
+    def hashing(self) -> Hashing | None:
+        """How tokens address the rows, if the table knows."""
+        return reader_of(self).hashing
+
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def forward(self, ids: torch.Tensor) -> torch.Tensor:
+        reader, tier = reader_of(self), self._tier(ids.device)
+        slots = reader.slots(_array(ids))
+        distinct = sorted_distinct(slots)
+        rows = torch.empty((len(distinct), reader.format.row_bytes), dtype=torch.uint8, device=ids.device)
+        for first in range(0, len(distinct), _ROWS_AT_ONCE):
+            some = distinct[first : first + _ROWS_AT_ONCE]
+            if tier:
+                found, order = tier.gather(tier.locate(some.tolist()))
+                found = found[tier.upload(np.argsort(order))]
+            else:
+                found = torch.from_numpy(reader.store.read(some, reader.tiers))
+            rows[first : first + len(some)] = found
+        places = torch.from_numpy(distinct.searchsorted(slots)).to(ids.device)
+        return decode_rows(rows, reader.format, self._like.dtype)[places].view(*ids.shape, self.embedding_dim)
+
+    def prefetch(self, ids: ArrayLike) -> None:
+        """Starts reading these rows, and returns at once."""
+        reader = reader_of(self)
+        slots = reader.slots(_array(ids))
+        tier: DeviceTier | None = next(iter(list(reader.device_tiers.values())), None)
+        location = tier.locate(sorted_distinct(slots).tolist()).location if tier else reader.store.locate(slots)
+        reader.tiers.prefetch(location.blocks)
+
+    def extra_repr(self) -> str:
+        return f"{self.num_embeddings}, {self.embedding_dim}, path={self._path}"
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy opens the table for itself."""
+        return vars(self) | {"_opened": reader_of(self).manifest.fingerprint}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state | {"_opened": RowReader(state["_path"], state["_resources"])})
+        if reader_of(self).manifest.fingerprint != state["_opened"]:
+            self.close()
+            raise Error(f"{self._path} has been packed again since this embedding was opened. Open it anew.")
+
+    def _tier(self, device: torch.device) -> DeviceTier | None:
+        reader = reader_of(self)
+        return device_tier(reader, reader.store, device, reader.slot_map.listed) if self._resources.gpu_bytes else None
+
+
+def _array(ids: Any) -> Array:
+    return np.asarray(ids.detach().cpu() if isinstance(ids, torch.Tensor) else ids)

@@ -1,0 +1,214 @@
+"""SMC: a memory of interactions, routed to domains and sub-clusters, and consolidated into a state for each."""
+
+import math
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from gramtable.pretrained.encoder import check_same_encoder, checked_text, key_vectors, load_encoder, query_vector
+from gramtable.pretrained.tokenizer import load_tokenizer, plain_backend, start_tokens, tokenizer_checksum
+from gramtable.states import routing
+from gramtable.states.binding import check_bound, format_for
+from gramtable.states.injection import Chunk, Injecting, Origin
+from gramtable.states.journal import Interaction, Journal, Settings, Snapshot
+from gramtable.states.running import read, recurrent_model
+from gramtable.storage.sizes import check_count
+from gramtable_schemas.arrays import Array
+from gramtable_schemas.errors import Error
+from gramtable_schemas.states import State, decode_state, encode_state
+
+_TOKENS_AT_ONCE = 512
+_KEY_TOKENS = 128  # encoders cut longer texts short
+_NEGLIGIBLE = 2.0**-30  # a weight that float32 can't show
+_PROBE = "Where did I leave the keys on Monday?"
+
+
+class ConversationMemory(Injecting):
+    """Creates or opens the store in the folder `path`. Settings are fixed when it is created: see docs/states.md."""
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        model: Any,
+        *,
+        tokenizer: Any = None,
+        encoder: str | None = None,
+        keep: int | str | None = None,
+        episodes: int | str | None = None,
+        alpha: float | None = None,
+        clusters: int | None = None,
+        dtype: str | None = None,
+        layers: int | str | None = None,
+        domains: Mapping[str, Sequence[str]] | None = None,
+    ) -> None:
+        self._path, self._model = Path(path).expanduser(), recurrent_model(model)
+        name = self._model.name_or_path
+        if tokenizer is None and not name:
+            raise Error("This model has no name to load its tokenizer by. Pass tokenizer=.")
+        self._tokenizer = load_tokenizer(name) if tokenizer is None else plain_backend(tokenizer, name)
+        asked = {"keep": keep, "episodes": episodes, "alpha": alpha, "clusters": clusters}
+        given = {key: _checked(key, value) for key, value in asked.items() if value is not None}
+        examples = routing.checked_domains(routing.DOMAINS if domains is None else domains)
+        layers = None if layers is None else _checked("layers", layers) or self._model.config.num_hidden_layers
+
+        def first_settings() -> Settings:
+            state_format = format_for(self._model, dtype or "float32", layers)
+            settings = Settings(state_format, tokenizer_checksum(self._tokenizer), **given)
+            place = str(Path(encoder).resolve() if encoder and Path(encoder).is_dir() else encoder or settings.encoder)
+            prototypes = routing.prototypes_of(load_encoder(place), examples)
+            probe = tuple(key_vectors(load_encoder(place), [_PROBE])[0].tolist())
+            return replace(settings, encoder=place, probe=probe, prototypes=prototypes)
+
+        self._journal = Journal(self._path, first_settings)
+        self._settings = settings = self._journal.settings
+        try:
+            names = None if domains is None else list(examples)
+            stored = vars(settings) | vars(settings.states) | {"domains": list(settings.prototypes)}
+            for key, value in (given | {"dtype": dtype, "layers": layers, "domains": names}).items():
+                if value not in (None, stored[key]):
+                    raise Error(f"{self._path} was created with another {key}, which can't change. Leave {key} out.")
+            check_bound(self._model, settings.states, self._path)
+            if tokenizer_checksum(self._tokenizer) != settings.tokenizer:
+                raise Error(f"{self._path} was created with another tokenizer. Pass that one as tokenizer=.")
+            self._encoder = load_encoder(str(encoder or settings.encoder))
+            (probe,) = key_vectors(self._encoder, [_PROBE])
+            cosine = probe @ settings.probe if len(probe) == len(settings.probe) else 0
+            check_same_encoder(cosine, self._path, settings.encoder)
+        except BaseException:
+            self.close()
+            raise
+
+    def add(self, text: str) -> Interaction:
+        """Reads, routes and consolidates one interaction. When this returns it is on disk."""
+        check_bound(self._model, self._settings.states, self._path)
+        tokens = (
+            start_tokens(self._tokenizer) + self._tokenizer.encode(checked_text(text), add_special_tokens=False).ids
+        )
+        key, snapshots = self._key(tokens), list(self._snapshots(tokens))
+        domain = routing.domain_of(key, self._settings.prototypes)
+        with self._journal.writing() as journal:
+            cluster = routing.cluster_to_join(key, domain, self._clusters(), self._settings.clusters)
+            before = journal.consolidated(cluster.id) if cluster else None
+            state = self._blend(before, [snapshot.state for snapshot in snapshots])
+            number = journal.put_cluster(cluster and cluster.id, domain, key + (cluster.keys if cluster else 0), state)
+            return journal.append(Interaction(0, text, domain, number), tokens, key, snapshots)
+
+    def open(self, question: str) -> list[Chunk]:
+        """The consolidated state of the sub-cluster that the question is routed to, or nothing if the store is empty.
+
+        The time doesn't depend on the length of the history. The chunk has no text, being a blend of many. Its ID is
+        minus the sub-cluster's, so that `forget` can't take it for an interaction's.
+        """
+        key = query_vector(self._encoder, question)
+        with self._journal.reading() as journal:
+            if not (cluster := self._route(key)):
+                return []
+            return [self._chunk(-cluster.id, (), cluster.score(key), journal.consolidated(cluster.id))]
+
+    def search(self, question: str, k: int = 1) -> list[Chunk]:
+        """The nearest of the states that the routed sub-cluster has kept. Each is exact. IDs are interactions'."""
+        check_count("k", k)
+        key = query_vector(self._encoder, question)
+        with self._journal.reading() as journal:
+            cluster = self._route(key)
+            kept = journal.kept_keys(cluster.id) if cluster else []
+            scored = [(float(own @ key), number, length) for number, length, own in kept]
+            return [
+                self._chunk(number, journal.tokens(number)[:length], score, journal.kept_state(number, length))
+                for score, number, length in sorted(scored, reverse=True)[:k]
+            ]
+
+    def forget(self, *interactions: Interaction | int) -> None:
+        """Erases them, and consolidates their sub-clusters again from the other interactions. It is all or nothing."""
+        check_bound(self._model, self._settings.states, self._path)
+        if any(isinstance(item, list | tuple | set) for item in interactions):
+            raise Error("Give each interaction as an argument of its own: forget(*interactions).")
+        with self._journal.writing() as journal:
+            forgotten = list(map(journal.find, interactions))
+            for item in forgotten:
+                journal.remove(item.id)
+            for number, domain in {(item.cluster, item.domain) for item in forgotten}:
+                members = journal.members(number)
+                if not members:
+                    journal.remove_cluster(number)
+                    continue
+                state, alpha = None, self._settings.alpha
+                horizon = math.ceil(math.log(_NEGLIGIBLE, 1 - alpha)) if alpha < 1 else 1
+                for member in list(members)[-horizon:]:
+                    again = (snapshot.state for snapshot in self._snapshots(journal.tokens(member)))
+                    state = self._blend(state, journal.kept_states(member) or list(again))
+                assert state is not None
+                journal.put_cluster(number, domain, np.sum(list(members.values()), axis=0), state)
+
+    def __iter__(self) -> Iterator[Interaction]:
+        """From the oldest."""
+        with self._journal.reading() as journal:
+            return iter(journal.interactions())
+
+    def __len__(self) -> int:
+        with self._journal.reading() as journal:
+            return journal.count()
+
+    def close(self) -> None:
+        self._journal.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _snapshots(self, tokens: Sequence[int]) -> Iterator[Snapshot]:
+        """The states at `keep` evenly spaced tokens, of which the last is the end."""
+        state_format, state, done = self._settings.states, None, 0
+        count = min(self._settings.keep or len(tokens), len(tokens))
+        for stop in (len(tokens) * part // count for part in range(1, count + 1)):
+            for first in range(done, stop, _TOKENS_AT_ONCE):
+                piece = torch.tensor([tokens[first : min(stop, first + _TOKENS_AT_ONCE)]])
+                (state,) = read(self._model, piece, state_format.layers, state)
+            assert state
+            lead_up = tokens[max(0, min(done, stop - _KEY_TOKENS)) : stop]
+            yield Snapshot(stop, self._key(lead_up), encode_state(state, state_format))
+            done = stop
+
+    def _blend(self, before: Array | None, kept: list[Array]) -> Array:
+        """The moving average, with the mean of an interaction's states as its new term. It is always float32."""
+        new: Array = np.asarray(sum(row.view(self._settings.states.dtype).astype(np.float32) for row in kept))
+        new /= len(kept)
+        if before is not None:
+            new = (1 - self._settings.alpha) * before.view(np.float32) + self._settings.alpha * new
+        return new.view(np.uint8)
+
+    def _key(self, tokens: Sequence[int]) -> Array:
+        pieces = [list(tokens[first : first + _KEY_TOKENS]) for first in range(0, len(tokens), _KEY_TOKENS)]
+        vectors = key_vectors(self._encoder, self._tokenizer.decode_batch(pieces))
+        return routing.unit(np.average(vectors, 0, list(map(len, pieces)))).astype(np.float32)
+
+    def _clusters(self) -> list[routing.Cluster]:
+        return [routing.Cluster(*row) for row in self._journal.clusters()]
+
+    def _route(self, key: Array) -> routing.Cluster | None:
+        return routing.cluster_to_recall(key, routing.domain_of(key, self._settings.prototypes), self._clusters())
+
+    def _chunk(self, number: int, tokens: Sequence[int], score: float, row: Array) -> Chunk:
+        own = self._settings.states if tokens else replace(self._settings.states, dtype="float32")
+        state: State = decode_state(row, own)
+        text = self._tokenizer.decode(list(tokens))
+        return Chunk(number, text, tuple(tokens), score, Origin(self._path, own, lambda: state))
+
+
+def _checked(name: str, value: Any) -> Any:
+    """In the store, "all" is 0."""
+    if name == "alpha":
+        if not isinstance(value, int | float) or not 1e-9 <= value <= 1:
+            raise Error(f"alpha must be above 0 and at most 1, not {value!r}.")
+        return float(value)
+    if value == "all" and name != "clusters":
+        return 0
+    check_count(name, value)
+    return int(value)

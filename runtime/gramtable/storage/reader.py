@@ -1,0 +1,79 @@
+"""What every kind of table does when it is opened: holds a generation, and serves its blocks through the tiers."""
+
+from abc import ABC, abstractmethod
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from gramtable.storage.disk import Disk
+from gramtable.storage.generation import Generation
+from gramtable.storage.sizes import parse_size
+from gramtable.storage.stores import RowStore
+from gramtable.storage.tiers import Tiers
+from gramtable_schemas.errors import Error
+from gramtable_schemas.keys import ID_DTYPE
+from gramtable_schemas.manifest import MANIFEST_NAME
+from gramtable_schemas.rows import SlotMap
+
+_OPENED_BY = {"phrases": "gramtable.open", "rows": "gramtable.TieredEmbedding", "states": "gramtable.StateMemory"}
+_IDS_AT_ONCE = 1 << 18
+
+
+class Resources(NamedTuple):
+    dram_bytes: int
+    gpu_bytes: int = 0
+    poll: bool = False
+
+    @classmethod
+    def parse(cls, dram: int | str, gpu: int | str = 0, poll: bool = False) -> "Resources":
+        return cls(parse_size(dram, "dram"), parse_size(gpu, "gpu"), poll)
+
+
+class Reader(ABC):
+    kind: ClassVar[str]
+
+    def __init__(self, path: Path, resources: Resources, manifest_name: str = MANIFEST_NAME) -> None:
+        self.path, self.resources = path, resources
+        self.generation = Generation(path, manifest_name)
+        self.manifest = self.generation.manifest
+        self.device_tiers: dict[Any, Any] = {}  # by device; gramtable.model fills it
+        with ExitStack() as opened:
+            opened.callback(self.generation.close)
+            if (kind := self.manifest.kind) != self.kind:
+                remedy = f"Open it with {_OPENED_BY[kind]}." if kind in _OPENED_BY else "Upgrade gramtable."
+                raise Error(f"{path} is a table of {kind}, and this needs a table of {self.kind}. {remedy}")
+            disk = Disk(self.generation, resources.poll)
+            opened.callback(disk.close)
+            self.tiers = self._open(disk, opened)
+            opened.callback(self.tiers.close)
+            opened.callback(self.device_tiers.clear)
+            self.close = opened.pop_all().close
+
+    @abstractmethod
+    def _open(self, disk: Disk, opened: ExitStack) -> Tiers:
+        """Opens the kind's own parts, and spends the DRAM budget."""
+
+    @property
+    @abstractmethod
+    def index_bytes(self) -> int:
+        """Of what is held in memory to find records by."""
+
+    def _slot_map(self, disk: Disk, rows: int) -> SlotMap:
+        if "slots" not in self.manifest.stores:
+            return SlotMap(np.empty(0, ID_DTYPE), rows)
+        slots, uncached = RowStore(self.manifest.stores["slots"], disk), Tiers(disk, 0)
+        listed = np.empty(len(slots), ID_DTYPE)
+        for first in range(0, len(slots), _IDS_AT_ONCE):
+            places = np.arange(first, min(first + _IDS_AT_ONCE, len(slots)))
+            listed[places] = slots.read(places, uncached).view(ID_DTYPE).reshape(-1)
+        return SlotMap(listed, rows)
+
+    def tokenizer_json(self) -> str:
+        return self.generation.read(self.manifest.files["tokenizer"]).decode()
+
+    def stats(self) -> dict[str, Any]:
+        on_devices = sum(tier.rows.nbytes for tier in list(self.device_tiers.values()))
+        resident = {"gpu": on_devices, "dram": self.tiers.resident_bytes, "index": self.index_bytes}
+        return self.tiers.stats() | {"resident_bytes": resident}
