@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from itertools import accumulate, groupby
 from pathlib import Path
 
+from gramtable_pipeline.cli.output.wording import columns
 from gramtable_pipeline.config import MineConfig
 from gramtable_pipeline.entities import evidence, tagger
 from gramtable_pipeline.entities.judging import ENTITY, judge_beginnings
 from gramtable_pipeline.entities.spans import capitalised_spans
 from gramtable_pipeline.entities.words import PIECE, Words
-from gramtable_pipeline.wording import columns
 
 Span = tuple[int, int, int]  # sentence, start, stop
 _CLINGS = re.compile(r"[,.;:!?)%]|'s|n't|'")

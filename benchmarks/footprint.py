@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks.turns import median_milliseconds
 from gramtable.storage.sizes import format_size
-from gramtable_pipeline.wording import columns
+from gramtable_pipeline.cli.output.wording import columns
 
 ROOT, REPEATS = Path(__file__).parents[1], 21
 PROGRAMS = ("pass", "import numpy", "import gramtable")

@@ -17,8 +17,8 @@ from benchmarks.cold import evict
 from benchmarks.common import texts_in
 from benchmarks.stepping import step_seconds, twin_of
 from gramtable_pipeline.cli.main import main as command
+from gramtable_pipeline.cli.output.wording import columns
 from gramtable_pipeline.config import Config
-from gramtable_pipeline.wording import columns
 from gramtable_schemas.arrays import Array
 
 FOLDER, PLACE = Path("out/bench-rows"), "model.layers.1.ple.ple_embedding.ngram_embedding"

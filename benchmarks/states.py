@@ -14,9 +14,9 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 import gramtable
 from benchmarks.turns import median_milliseconds
-from gramtable_pipeline.build import run_build
+from gramtable_pipeline.builds.build import run_build
+from gramtable_pipeline.cli.output.wording import columns
 from gramtable_pipeline.config import load_config
-from gramtable_pipeline.wording import columns
 
 TOKENIZER, QUESTION_TOKENS, LENGTHS, REPEATS = "openai-community/gpt2", 16, (128, 512, 2048), 3
 MODELS: dict[str, dict[str, int]] = {

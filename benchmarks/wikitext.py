@@ -10,6 +10,7 @@ from itertools import islice
 from pathlib import Path
 
 from benchmarks.turns import seconds_in_turns
+from gramtable_pipeline.cli.output.wording import columns
 from gramtable_pipeline.config import IngestConfig
 from gramtable_pipeline.sources.content import open_content
 from gramtable_pipeline.sources.dumps.elements import is_dump, parse_page, site_of
@@ -17,7 +18,6 @@ from gramtable_pipeline.sources.dumps.pages import pages_of
 from gramtable_pipeline.sources.readers.mediawiki import utf8_chunks
 from gramtable_pipeline.sources.records import Document
 from gramtable_pipeline.sources.wikitext.article import article_of
-from gramtable_pipeline.wording import columns
 
 
 def peer() -> Callable[[str], str]:

@@ -7,11 +7,11 @@ import xxhash
 from transformers import AutoModelForCausalLM
 
 import gramtable
-from gramtable_pipeline import shards
-from gramtable_pipeline.build import run_build
+from gramtable_pipeline.builds.build import run_build
 from gramtable_pipeline.cli.main import main
 from gramtable_pipeline.config import load_config
-from gramtable_pipeline.spark import start_session
+from gramtable_pipeline.spark.session import start_session
+from gramtable_pipeline.store import shards
 from scripts.demo_corpus import docstrings
 from tests.support import tiny
 from tests.support.files import write_jsonl

@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.building import counting, embedding, pruning, scaling, whole
-from gramtable_pipeline.spark import start_session
+from gramtable_pipeline.spark.session import start_session
 
 PARTS = {
     "counting": counting.run,

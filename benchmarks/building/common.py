@@ -13,10 +13,10 @@ from benchmarks.turns import seconds_in_turns
 from gramtable.pretrained.tokenizer import load_tokenizer
 from gramtable_pipeline.builds.corpus import sources_of
 from gramtable_pipeline.builds.phrases import PhraseBuild
+from gramtable_pipeline.cli.output.progress import step
+from gramtable_pipeline.cli.output.wording import columns
 from gramtable_pipeline.config import Config, IngestConfig
-from gramtable_pipeline.progress import step
-from gramtable_pipeline.wording import columns
-from gramtable_pipeline.work import Work
+from gramtable_pipeline.store.work import Work
 
 MIN_COUNT = 2
 

@@ -13,9 +13,9 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from benchmarks.building.common import MIN_COUNT, lazy_build, race, summary
-from gramtable_pipeline.frames import batch_of, map_batches, token_stream
 from gramtable_pipeline.mining.ngrams import Plan
-from gramtable_pipeline.spark import uri
+from gramtable_pipeline.spark.frames import batch_of, map_batches, token_stream
+from gramtable_pipeline.spark.session import uri
 from gramtable_pipeline.stages.mine import mine
 from gramtable_schemas.arrays import offsets_of
 from gramtable_schemas.held_out import passages

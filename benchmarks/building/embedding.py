@@ -10,9 +10,9 @@ from sentence_transformers import SentenceTransformer
 
 from benchmarks.building.common import lazy_build, race
 from gramtable_pipeline.config import EmbedConfig
-from gramtable_pipeline.encoder import encode
-from gramtable_pipeline.frames import ragged
-from gramtable_pipeline.precision import supported
+from gramtable_pipeline.models.encoder import encode
+from gramtable_pipeline.models.precision import supported
+from gramtable_pipeline.spark.frames import ragged
 from gramtable_schemas.arrays import Array
 
 PHRASES = 10_000

@@ -6,7 +6,7 @@ from typing import Any
 
 from benchmarks.building.common import MIN_COUNT, lazy_build, race, summary
 from gramtable_pipeline.mining.ngrams import Plan
-from gramtable_pipeline.spark import uri
+from gramtable_pipeline.spark.session import uri
 from gramtable_pipeline.stages.mine import mine
 
 

@@ -18,7 +18,7 @@ from benchmarks.common import build_command, passages_of, table_bytes
 from gramtable.storage.generation import read_manifest
 from gramtable.storage.handle import reader_of
 from gramtable.storage.sizes import format_size
-from gramtable_pipeline.wording import columns
+from gramtable_pipeline.cli.output.wording import columns
 
 FILES = (4, 40)
 

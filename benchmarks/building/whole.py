@@ -9,10 +9,10 @@ from pyspark.sql import functions as F
 
 from benchmarks.building.common import lazy_build, race, summary
 from benchmarks.building.counting import WORDS, spark_ml
-from gramtable_pipeline.build import run_build
+from gramtable_pipeline.builds.build import run_build
 from gramtable_pipeline.config import load_config
-from gramtable_pipeline.frames import batch_of, map_batches, slices
-from gramtable_pipeline.spark import uri
+from gramtable_pipeline.spark.frames import batch_of, map_batches, slices
+from gramtable_pipeline.spark.session import uri
 
 SETTINGS = ("mine.max_order=3", "mine.entities=none", "embed.max_vectors=0", "ingest.held_out=0")
 

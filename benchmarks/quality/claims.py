@@ -10,10 +10,10 @@ from gramtable.engines.transformers.attach import attach_view
 from gramtable.engines.transformers.identity import calibration_for
 from gramtable.engines.transformers.options import Methods
 from gramtable.storage.handle import reader_of
-from gramtable_pipeline import progress
 from gramtable_pipeline.calibration.recording import Recording
 from gramtable_pipeline.calibration.views import Fitter
-from gramtable_pipeline.models import load_model
+from gramtable_pipeline.cli.output import progress
+from gramtable_pipeline.models.causal import load_model
 
 
 def _most_frequent(entries: int) -> View:

@@ -12,8 +12,8 @@ import gramtable
 from benchmarks.common import build_seconds
 from gramtable.engines.transformers.architecture import overridden
 from gramtable.storage.handle import reader_of
-from gramtable_pipeline import progress
 from gramtable_pipeline.calibration.fitting import calibrate
+from gramtable_pipeline.cli.output import progress
 from gramtable_pipeline.config import CalibrateConfig, Config
 from gramtable_pipeline.evaluation.text import Text
 from gramtable_pipeline.evaluation.text_table import change_of

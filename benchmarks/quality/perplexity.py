@@ -7,7 +7,7 @@ import gramtable
 from benchmarks.quality.common import MODEL, SHORT_CALIBRATION, Row, Setup, calibrate_briefly, layers_run_once, row
 from gramtable_pipeline.evaluation.text import evaluate_text
 from gramtable_pipeline.evaluation.variants import CONTROL_OF, Variants, ablations, with_and_without
-from gramtable_pipeline.models import load_model
+from gramtable_pipeline.models.causal import load_model
 
 LARGER_MODEL = "HuggingFaceTB/SmolLM2-360M"
 

@@ -24,9 +24,9 @@ from gramtable.storage.disk import DEPTH, Disk
 from gramtable.storage.generation import Generation
 from gramtable.storage.stores import RowStore
 from gramtable.storage.tiers import Tiers
-from gramtable_pipeline.publishing import new_generation, propose
-from gramtable_pipeline.shards import write_blocks
-from gramtable_pipeline.wording import columns
+from gramtable_pipeline.cli.output.wording import columns
+from gramtable_pipeline.store.publishing import new_generation, propose
+from gramtable_pipeline.store.shards import write_blocks
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.blocks import pack_rows
 from gramtable_schemas.manifest import Manifest, Store

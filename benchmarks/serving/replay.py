@@ -11,8 +11,8 @@ from benchmarks.common import passages_of
 from gramtable.storage.budget import hottest
 from gramtable.storage.handle import reader_of
 from gramtable.storage.policy import Policy
+from gramtable_pipeline.cli.output.wording import columns
 from gramtable_pipeline.inspection.caching import traces_of
-from gramtable_pipeline.wording import columns
 
 PINNED_SHARES = (0, 0.25, 0.5, 0.75, 0.9, 1)
 SIZES = (0.01, 0.05, 0.2)

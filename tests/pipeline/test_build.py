@@ -10,11 +10,11 @@ from transformers import AutoTokenizer
 import gramtable
 from gramtable.storage.generation import read_manifest
 from gramtable.storage.handle import reader_of
-from gramtable_pipeline import publishing
 from gramtable_pipeline.calibration import fitting
 from gramtable_pipeline.config import IngestConfig
 from gramtable_pipeline.sources.source import find_source
 from gramtable_pipeline.stages import mine
+from gramtable_pipeline.store import publishing
 from tests.support import tiny
 from tests.support.files import contents, flip_bit, table_contents, write_jsonl
 from tests.support.naive import NaiveTable, assert_same, passages_of

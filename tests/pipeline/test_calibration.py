@@ -5,12 +5,12 @@ import torch
 import gramtable
 from gramtable.decoding.scorer import Candidates, Scorer
 from gramtable.storage.handle import reader_of
-from gramtable_pipeline import progress
 from gramtable_pipeline.calibration.fitting import calibrate
 from gramtable_pipeline.calibration.projection import errors_of, newton_step
 from gramtable_pipeline.calibration.recording import Recording
 from gramtable_pipeline.calibration.ridge import Ridge
 from gramtable_pipeline.calibration.scorer import Batch, fit_scorer
+from gramtable_pipeline.cli.output import progress
 from gramtable_pipeline.config import CalibrateConfig
 from tests.support import tiny
 

@@ -9,7 +9,7 @@ import torch
 
 import gramtable
 from gramtable_pipeline.builds.phrases import PhraseBuild
-from gramtable_pipeline.java import java_home
+from gramtable_pipeline.spark.java import java_home
 from tests.support import tiny
 from tests.support.files import write_jsonl
 from tests.support.naive import NaiveTable, assert_same, passages_of

@@ -15,7 +15,7 @@ from transformers import AutoTokenizer
 
 import gramtable
 from gramtable.storage.generation import read_manifest
-from gramtable_pipeline.build import run_build
+from gramtable_pipeline.builds.build import run_build
 from gramtable_pipeline.config import load_config
 from tests.support import tiny
 from tests.support.files import write_jsonl

@@ -3,9 +3,9 @@ import pytest
 import torch
 from sentence_transformers import SentenceTransformer
 
-from gramtable_pipeline import precision
 from gramtable_pipeline.config import EmbedConfig
-from gramtable_pipeline.encoder import encode
+from gramtable_pipeline.models import precision
+from gramtable_pipeline.models.encoder import encode
 
 
 @pytest.mark.parametrize(("name", "cosine"), [("float32", 0.999999), ("bfloat16", 0.999), ("int8", 0.99)])

@@ -11,11 +11,11 @@ from gramtable.pretrained.tokenizer import plain_tokenizer
 from gramtable.storage.handle import reader_of
 from gramtable_pipeline.calibration.control import control_view
 from gramtable_pipeline.calibration.recording import Recording
+from gramtable_pipeline.cli.output.progress import Step
 from gramtable_pipeline.evaluation.intervals import interval, resampled_means
 from gramtable_pipeline.evaluation.names import completions
 from gramtable_pipeline.evaluation.overlap import overlap
 from gramtable_pipeline.evaluation.text import Text
-from gramtable_pipeline.progress import Step
 from gramtable_pipeline.sources.records import Document
 from tests.support import tiny
 from tests.support.files import write_jsonl

@@ -11,12 +11,12 @@ import pytest
 
 import gramtable
 from gramtable.storage.generation import read_manifest
-from gramtable_pipeline import estimate
+from gramtable_pipeline.builds import estimate
 from gramtable_pipeline.config import IngestConfig
 from gramtable_pipeline.sources import sampling
 from gramtable_pipeline.sources.source import find_source
 from gramtable_pipeline.stages import write
-from gramtable_pipeline.work import Output, Work
+from gramtable_pipeline.store.work import Output, Work
 from tests.support.files import cut, table_contents, write_jsonl
 
 SETTINGS = ("embed.max_vectors=400", "mine.max_order=2")

@@ -13,10 +13,10 @@ import gramtable
 from gramtable.phrases.neighbors import nearest_phrases
 from gramtable.storage.generation import read_manifest
 from gramtable.storage.handle import reader_of
+from gramtable_pipeline.cli.output.wording import columns
 from gramtable_pipeline.inspection import export
-from gramtable_pipeline.spelling import token_text
 from gramtable_pipeline.stages import neighbors
-from gramtable_pipeline.wording import columns
+from gramtable_pipeline.tokens.spelling import token_text
 from gramtable_schemas.manifest import MANIFEST_NAME, encode_manifest
 from tests.support import tiny
 from tests.support.files import flip_bit

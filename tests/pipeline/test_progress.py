@@ -1,6 +1,6 @@
 import threading
 
-from gramtable_pipeline import progress
+from gramtable_pipeline.cli.output import progress
 
 
 def test_a_wait_shows_signs_of_life_around_its_steps(monkeypatch, capsys):

@@ -7,9 +7,9 @@ import pytest
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, trainers
 
 from gramtable.pretrained.tokenizer import load_tokenizer, plain_tokenizer
-from gramtable_pipeline import word_cache
-from gramtable_pipeline.spelling import Speller
-from gramtable_pipeline.word_cache import WordCache, splits_before_spaces
+from gramtable_pipeline.tokens import word_cache
+from gramtable_pipeline.tokens.spelling import Speller
+from gramtable_pipeline.tokens.word_cache import WordCache, splits_before_spaces
 from gramtable_schemas.arrays import Ragged, offsets_of
 
 BITS = [

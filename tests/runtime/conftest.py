@@ -8,9 +8,9 @@ import gramtable
 from gramtable.storage import disk
 from gramtable.storage.handle import reader_of
 from gramtable_pipeline.calibration import fitting, views
+from gramtable_pipeline.cli.output.progress import Step
 from gramtable_pipeline.config import CalibrateConfig
-from gramtable_pipeline.models import load_model
-from gramtable_pipeline.progress import Step
+from gramtable_pipeline.models.causal import load_model
 
 
 @pytest.fixture(autouse=True)

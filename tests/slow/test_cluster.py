@@ -16,7 +16,7 @@ from urllib.request import ProxyHandler, build_opener
 import pyspark
 import pytest
 
-from gramtable_pipeline.java import java_home
+from gramtable_pipeline.spark.java import java_home
 from tests.support.files import table_contents
 
 pytestmark = pytest.mark.cluster

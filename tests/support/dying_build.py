@@ -10,10 +10,11 @@ import time
 
 from pyspark import SparkContext
 
-from gramtable_pipeline import progress, publishing
 from gramtable_pipeline.calibration import fitting
 from gramtable_pipeline.cli.main import main
+from gramtable_pipeline.cli.output import progress
 from gramtable_pipeline.stages import write
+from gramtable_pipeline.store import publishing
 
 
 def die(*_):

@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from gramtable.storage.generation import read_manifest
-from gramtable_pipeline.publishing import new_generation, propose
-from gramtable_pipeline.shards import write_blocks
+from gramtable_pipeline.store.publishing import new_generation, propose
+from gramtable_pipeline.store.shards import write_blocks
 from gramtable_schemas.manifest import Manifest, Store
 
 

@@ -12,17 +12,18 @@ import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from gramtable_pipeline import progress, publishing
+from gramtable_pipeline.cli.output import progress
+from gramtable_pipeline.cli.output.wording import describe
 from gramtable_pipeline.config import Config
-from gramtable_pipeline.encoder import check_encoder
-from gramtable_pipeline.frames import Sizing, ddl
+from gramtable_pipeline.models.encoder import check_encoder
 from gramtable_pipeline.sources.paths import files_of
 from gramtable_pipeline.sources.source import Source, find_source
-from gramtable_pipeline.spark import plain_errors, read_parquet, start_session, task_progress, uri
+from gramtable_pipeline.spark.frames import Sizing, ddl
+from gramtable_pipeline.spark.session import plain_errors, read_parquet, start_session, task_progress, uri
 from gramtable_pipeline.stages import ingest, select, tokenize
-from gramtable_pipeline.tokens import stored_vocabulary
-from gramtable_pipeline.wording import describe
-from gramtable_pipeline.work import Output, Work, fingerprint, report_path, work_folder
+from gramtable_pipeline.store import publishing
+from gramtable_pipeline.store.work import Output, Work, fingerprint, report_path, work_folder
+from gramtable_pipeline.tokens.vocabulary import stored_vocabulary
 from gramtable_schemas import stages as schemas
 from gramtable_schemas.errors import Error
 from gramtable_schemas.manifest import Manifest

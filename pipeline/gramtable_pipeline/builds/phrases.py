@@ -6,14 +6,14 @@ from pathlib import Path
 
 from pyspark.sql import DataFrame
 
-from gramtable_pipeline import publishing
 from gramtable_pipeline.builds.corpus import TableBuild, summed
 from gramtable_pipeline.config import Config
-from gramtable_pipeline.encoder import check_encoder
 from gramtable_pipeline.entities.tagger import check_tagger
 from gramtable_pipeline.mining.ngrams import Plan
+from gramtable_pipeline.models.encoder import check_encoder
 from gramtable_pipeline.stages import calibrate, embed, entities, mine, rank, select, write
-from gramtable_pipeline.work import Output, fingerprint
+from gramtable_pipeline.store import publishing
+from gramtable_pipeline.store.work import Output, fingerprint
 from gramtable_schemas import stages as schemas
 from gramtable_schemas.manifest import Manifest
 

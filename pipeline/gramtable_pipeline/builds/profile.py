@@ -8,7 +8,7 @@ import pyarrow.dataset as ds
 
 from gramtable_pipeline.builds.corpus import CorpusBuild
 from gramtable_pipeline.stages import profile
-from gramtable_pipeline.work import Output, fingerprint
+from gramtable_pipeline.store.work import Output, fingerprint
 from gramtable_schemas import stages as schemas
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.hashing import Hashing

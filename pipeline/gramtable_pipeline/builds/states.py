@@ -6,15 +6,15 @@ from pathlib import Path
 
 from pyspark.sql import functions as F
 
-from gramtable_pipeline import progress
 from gramtable_pipeline.builds.corpus import TableBuild
+from gramtable_pipeline.cli.output import progress
 from gramtable_pipeline.config import Config
-from gramtable_pipeline.encoder import check_encoder
-from gramtable_pipeline.files import link_or_copy, remove_drafts, write_file
-from gramtable_pipeline.frames import written_parts
-from gramtable_pipeline.shards import rows_per_shard
+from gramtable_pipeline.models.encoder import check_encoder
+from gramtable_pipeline.spark.frames import written_parts
 from gramtable_pipeline.stages import chunk, neighbors, states
-from gramtable_pipeline.work import Output, fingerprint
+from gramtable_pipeline.store.files import link_or_copy, remove_drafts, write_file
+from gramtable_pipeline.store.shards import rows_per_shard
+from gramtable_pipeline.store.work import Output, fingerprint
 from gramtable_schemas import stages as schemas
 from gramtable_schemas.manifest import BlockShard, File, Manifest, Store
 from gramtable_schemas.rows import RowFormat
@@ -28,7 +28,7 @@ class StateBuild(TableBuild):
     @classmethod
     def prepare(cls, config: Config, last_stage: str) -> Config:
         from gramtable.states.running import check_recurrent
-        from gramtable_pipeline.models import load_model_config
+        from gramtable_pipeline.models.causal import load_model_config
 
         check_recurrent(load_model_config(config.model), config.model)
         check_encoder(config.embed.encoder)
@@ -37,7 +37,7 @@ class StateBuild(TableBuild):
     @cached_property
     def state_format(self) -> StateFormat:
         from gramtable.states.binding import format_for
-        from gramtable_pipeline.models import load_exact_model
+        from gramtable_pipeline.models.causal import load_exact_model
 
         return format_for(load_exact_model(self.config.model), self.config.states.dtype, self.config.states.layers)
 

@@ -11,15 +11,15 @@ from gramtable.engines.transformers.identity import weight_signature
 from gramtable.engines.transformers.options import checked_layer
 from gramtable.phrases.reader import PhraseReader
 from gramtable.pretrained.tokenizer import check_tokenizer
-from gramtable_pipeline import progress
 from gramtable_pipeline.calibration.control import CONTROL_PREFIX, control_view
 from gramtable_pipeline.calibration.embedding_map import fit_embedding_map
 from gramtable_pipeline.calibration.exit import ExitFit
 from gramtable_pipeline.calibration.recording import Recording
 from gramtable_pipeline.calibration.views import Fitter
 from gramtable_pipeline.calibration.vocabulary import fit_vocabulary
+from gramtable_pipeline.cli.output import progress
 from gramtable_pipeline.config import CalibrateConfig
-from gramtable_pipeline.files import write_file
+from gramtable_pipeline.store.files import write_file
 from gramtable_schemas.calibration import CALIBRATION_SUFFIX, Calibration, encode_calibration
 from gramtable_schemas.checksums import checksum
 

@@ -9,8 +9,8 @@ import torch
 from gramtable.decoding.context import contexts_of
 from gramtable.phrases.reader import PhraseReader
 from gramtable.pretrained.tokenizer import plain_tokenizer, start_tokens
-from gramtable_pipeline import progress
-from gramtable_pipeline.models import context_length
+from gramtable_pipeline.cli.output import progress
+from gramtable_pipeline.models.causal import context_length
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.errors import Error
 from gramtable_schemas.held_out import HOW_TO_HOLD_OUT

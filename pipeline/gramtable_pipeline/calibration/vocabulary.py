@@ -12,7 +12,7 @@ from gramtable.engines.transformers.architecture import stop_tokens_of
 from gramtable.phrases.reader import PhraseReader
 from gramtable.pretrained.tokenizer import plain_tokenizer
 from gramtable_pipeline.calibration.recording import Piece, Recording
-from gramtable_pipeline.models import context_length
+from gramtable_pipeline.models.causal import context_length
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.keys import BOUNDARY
 

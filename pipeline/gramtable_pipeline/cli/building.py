@@ -9,11 +9,11 @@ from typing import Any
 
 from gramtable.extras import needs_extra
 from gramtable.storage.sizes import format_size
-from gramtable_pipeline import progress
 from gramtable_pipeline.cli.common import Commands, Result, add_settings, run_and_show
+from gramtable_pipeline.cli.output import progress
+from gramtable_pipeline.cli.output.wording import columns
 from gramtable_pipeline.config import Config, load_config, settings_of
 from gramtable_pipeline.inspection.summary import summarize
-from gramtable_pipeline.wording import columns
 
 
 def add_commands(commands: Commands) -> None:
@@ -41,11 +41,11 @@ def _build(arguments: argparse.Namespace) -> Result | None:
     config = load_config(arguments.config, arguments.set)
     config = replace(config, input=tuple(arguments.input or config.input), out=arguments.out or config.out)
     with needs_extra("build", "Building a table"):
-        from gramtable_pipeline.build import run_build
+        from gramtable_pipeline.builds.build import run_build
         from gramtable_pipeline.builds.corpus import sources_of
 
         if arguments.dry_run:
-            from gramtable_pipeline.estimate import estimate
+            from gramtable_pipeline.builds.estimate import estimate
 
             figures = estimate(config, sources_of(config))
             return figures, _describe_estimate(figures)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gramtable.storage.sizes import format_size
 from gramtable_pipeline.cli.common import Commands, Result, table_command
-from gramtable_pipeline.work import Work, work_folder
+from gramtable_pipeline.store.work import Work, work_folder
 from gramtable_schemas.errors import Error
 
 

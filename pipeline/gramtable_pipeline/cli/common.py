@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from gramtable.storage.hub import is_on_hub, local_folder
-from gramtable_pipeline import progress
+from gramtable_pipeline.cli.output import progress
 from gramtable_pipeline.config import Config, load_config
 from gramtable_schemas.errors import Error
 

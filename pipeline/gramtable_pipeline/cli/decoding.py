@@ -11,7 +11,6 @@ from typing import Any
 import gramtable
 from gramtable.extras import needs_extra
 from gramtable.storage.handle import reader_of
-from gramtable_pipeline import progress
 from gramtable_pipeline.cli.common import (
     Commands,
     Result,
@@ -21,7 +20,8 @@ from gramtable_pipeline.cli.common import (
     table_command,
     utf8,
 )
-from gramtable_pipeline.wording import columns, perplexity_change, printable
+from gramtable_pipeline.cli.output import progress
+from gramtable_pipeline.cli.output.wording import columns, perplexity_change, printable
 
 
 def add_commands(commands: Commands) -> None:
@@ -66,7 +66,7 @@ def add_commands(commands: Commands) -> None:
 @contextmanager
 def _table_and_model(arguments: argparse.Namespace) -> Iterator[tuple[gramtable.Table, Any]]:
     with gramtable.open(arguments.table) as table, needs_extra("model", "Running a model"):
-        from gramtable_pipeline.models import load_model
+        from gramtable_pipeline.models.causal import load_model
 
         yield table, load_model(arguments.model or reader_of(table).tokenizer.model)
 
@@ -75,8 +75,8 @@ def _generate(arguments: argparse.Namespace) -> Result:
     """Continue a prompt without and with the memory, side by side."""
     with _table_and_model(arguments) as (table, model):
         from gramtable_pipeline.evaluation.variants import with_and_without
-        from gramtable_pipeline.generation import Sampling, continue_prompt
         from gramtable_pipeline.inspection.explanation import explain, render_changes
+        from gramtable_pipeline.models.completion import Sampling, continue_prompt
 
         sampling = Sampling(arguments.max_new_tokens, arguments.temperature, arguments.seed, arguments.chat)
         memory = with_and_without(model, table, arguments.methods)["memory"]

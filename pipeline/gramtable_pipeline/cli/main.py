@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 
 from gramtable_pipeline.cli import building, cleaning, decoding, looking, packing, previewing
-from gramtable_pipeline.exits import exit_status
+from gramtable_pipeline.cli.output.exits import exit_status
 
 
 def main(argv: Sequence[str] | None = None) -> int:

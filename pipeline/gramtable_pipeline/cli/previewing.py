@@ -9,8 +9,8 @@ from pathlib import Path
 
 from gramtable.extras import needs_extra
 from gramtable_pipeline.cli.common import Commands, add_settings, positive
+from gramtable_pipeline.cli.output.wording import printable
 from gramtable_pipeline.config import load_config
-from gramtable_pipeline.wording import printable
 
 
 def add_commands(commands: Commands) -> None:

@@ -16,9 +16,9 @@ from lm_eval.models.huggingface import HFLM, tqdm
 from transformers import AutoTokenizer, set_seed
 
 from gramtable.pretrained.tokenizer import load_pretrained
-from gramtable_pipeline import progress
+from gramtable_pipeline.cli.output import progress
+from gramtable_pipeline.cli.output.wording import describe
 from gramtable_pipeline.evaluation.task_samples import Sample
-from gramtable_pipeline.wording import describe
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.errors import Error
 

@@ -11,14 +11,14 @@ import torch
 import gramtable
 from gramtable.pretrained.tokenizer import plain_tokenizer, start_tokens
 from gramtable.storage.handle import reader_of
-from gramtable_pipeline import progress
+from gramtable_pipeline.cli.output import progress
 from gramtable_pipeline.evaluation.intervals import interval, resampled_means
 from gramtable_pipeline.evaluation.names import completions
 from gramtable_pipeline.evaluation.overlap import overlap
 from gramtable_pipeline.evaluation.variants import CONTROL_OF, Variants
-from gramtable_pipeline.models import context_length
+from gramtable_pipeline.models.causal import context_length
 from gramtable_pipeline.sources.records import Document
-from gramtable_pipeline.tokens import encode_texts
+from gramtable_pipeline.tokens.vocabulary import encode_texts
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.errors import Error
 from gramtable_schemas.held_out import passages

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from gramtable_pipeline.cli.output.wording import columns
 from gramtable_pipeline.evaluation.variants import CONTROL_OF
-from gramtable_pipeline.wording import columns
 
 _METRICS = ("perplexity", "accuracy", "completion")
 _SUSPECT_SHARE = 0.05

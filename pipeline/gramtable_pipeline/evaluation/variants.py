@@ -11,8 +11,8 @@ from gramtable.engines.transformers.identity import calibration_for
 from gramtable.engines.transformers.options import Methods
 from gramtable.pretrained.tokenizer import check_tokenizer
 from gramtable.storage.handle import reader_of
-from gramtable_pipeline import progress
 from gramtable_pipeline.calibration.control import control_arrays, control_view
+from gramtable_pipeline.cli.output import progress
 
 Variants = Mapping[str, Callable[[], AbstractContextManager[object]]]
 

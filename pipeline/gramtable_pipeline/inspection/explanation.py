@@ -11,8 +11,8 @@ import gramtable
 from gramtable.phrases.reader import PhraseReader
 from gramtable.pretrained.tokenizer import plain_tokenizer
 from gramtable.storage.handle import reader_of
-from gramtable_pipeline.spelling import token_text
-from gramtable_pipeline.wording import columns
+from gramtable_pipeline.cli.output.wording import columns
+from gramtable_pipeline.tokens.spelling import token_text
 from gramtable_schemas.arrays import Array
 
 _LIKELIER = 2  # a sampled token counts as changed if the memory made it so many times as likely

@@ -11,8 +11,8 @@ from gramtable.storage.budget import plan_rows
 from gramtable.storage.handle import reader_of
 from gramtable.storage.policy import Policy
 from gramtable.storage.reader import Resources
-from gramtable_pipeline.spelling import token_text
-from gramtable_pipeline.wording import columns, printable
+from gramtable_pipeline.cli.output.wording import columns, printable
+from gramtable_pipeline.tokens.spelling import token_text
 
 _SHOWN_CONTINUATIONS = 4
 

@@ -12,8 +12,8 @@ from gramtable.phrases.reader import PhraseReader
 from gramtable.pretrained.encoder import check_same_encoder, load_encoder
 from gramtable.storage.generation import read_manifest
 from gramtable.storage.handle import reader_of
-from gramtable_pipeline.encoder import BLANK
-from gramtable_pipeline.wording import columns
+from gramtable_pipeline.cli.output.wording import columns
+from gramtable_pipeline.models.encoder import BLANK
 
 _SHOWN_CHARACTERS = 100
 _PROBES = 16

@@ -11,10 +11,10 @@ from gramtable.phrases.reader import PhraseReader
 from gramtable.storage.generation import Generation
 from gramtable.storage.reader import Resources
 from gramtable.storage.sizes import format_size
-from gramtable_pipeline.files import write_file
+from gramtable_pipeline.cli.output.wording import printable
 from gramtable_pipeline.inspection import caching, phrases, plots
 from gramtable_pipeline.inspection.summary import facts_of, sizes_of
-from gramtable_pipeline.wording import printable
+from gramtable_pipeline.store.files import write_file
 from gramtable_schemas.held_out import HOW_TO_HOLD_OUT
 
 _NAMES_SHOWN = 20

@@ -6,7 +6,7 @@ from typing import Any
 
 from gramtable.storage.generation import Generation
 from gramtable.storage.sizes import format_size
-from gramtable_pipeline.wording import columns, describe, perplexity_change, printable
+from gramtable_pipeline.cli.output.wording import columns, describe, perplexity_change, printable
 from gramtable_schemas.manifest import FORMAT_VERSION, Manifest
 
 _Rows = list[tuple[str, str]]

@@ -5,10 +5,10 @@ from contextlib import contextmanager
 from pathlib import PurePath
 from typing import Any
 
+from gramtable_pipeline.cli.output.wording import printable
 from gramtable_pipeline.config import IngestConfig
 from gramtable_pipeline.sources.fields import layout_of, no_text_field, record_of
 from gramtable_pipeline.sources.records import Record
-from gramtable_pipeline.wording import printable
 from gramtable_schemas.errors import Error
 
 BATCH_ROWS = 256

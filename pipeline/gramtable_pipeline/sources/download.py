@@ -10,10 +10,10 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import urlsplit
 
 from gramtable.storage.sizes import format_size
-from gramtable_pipeline import progress
-from gramtable_pipeline.exits import exit_status
-from gramtable_pipeline.files import locked
+from gramtable_pipeline.cli.output import progress
+from gramtable_pipeline.cli.output.exits import exit_status
 from gramtable_pipeline.sources.transfer import Changed, NotFound, Unfinished, probe
+from gramtable_pipeline.store.files import locked
 from gramtable_schemas.errors import Error
 
 ADDRESSES = {

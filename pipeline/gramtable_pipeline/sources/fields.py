@@ -6,10 +6,10 @@ from functools import lru_cache
 from itertools import islice
 from typing import Any, NamedTuple
 
+from gramtable_pipeline.cli.output.wording import printable
 from gramtable_pipeline.config import IngestConfig
 from gramtable_pipeline.sources.charsets import BAD_BYTE, NOT_IN_ENCODING, OR_MARK
 from gramtable_pipeline.sources.records import Document, Malformed, Record, Skipped
-from gramtable_pipeline.wording import printable
 
 # In each list, the first name that a record has is the one used.
 TEXT_NAMES = ("text", "content", "contents", "body", "abstract", "article", "document", "passage", "sentence")

@@ -8,12 +8,12 @@ from typing import Any
 
 import xxhash
 
+from gramtable_pipeline.cli.output.wording import printable
 from gramtable_pipeline.config import IngestConfig
 from gramtable_pipeline.sources import limits
 from gramtable_pipeline.sources.columns import BATCH_ROWS, needed_columns, records_in
 from gramtable_pipeline.sources.records import Part, Record
 from gramtable_pipeline.sources.splits import splits_to_read
-from gramtable_pipeline.wording import printable
 from gramtable_schemas.errors import Error
 
 PREFIX = "hf://"

@@ -4,8 +4,8 @@ import glob
 from collections.abc import Iterator
 from pathlib import Path
 
-from gramtable_pipeline import progress
-from gramtable_pipeline.wording import printable
+from gramtable_pipeline.cli.output import progress
+from gramtable_pipeline.cli.output.wording import printable
 from gramtable_schemas.errors import Error
 
 

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
-from gramtable_pipeline import progress
+from gramtable_pipeline.cli.output import progress
+from gramtable_pipeline.cli.output.wording import describe
 from gramtable_pipeline.config import IngestConfig
-from gramtable_pipeline.files import stamp_of
 from gramtable_pipeline.sources import hub
 from gramtable_pipeline.sources.paths import files_of
 from gramtable_pipeline.sources.reading import parts_of, read_part
 from gramtable_pipeline.sources.records import Document, Malformed, Part
 from gramtable_pipeline.sources.tally import SHOWN_MALFORMED, Tally, describe_malformed, giving_up_early
-from gramtable_pipeline.wording import describe
+from gramtable_pipeline.store.files import stamp_of
 from gramtable_schemas.errors import Error
 
 

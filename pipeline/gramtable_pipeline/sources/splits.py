@@ -2,8 +2,8 @@
 
 from collections.abc import Collection
 
-from gramtable_pipeline import progress
-from gramtable_pipeline.wording import printable
+from gramtable_pipeline.cli.output import progress
+from gramtable_pipeline.cli.output.wording import printable
 
 
 def splits_to_read(splits: Collection[str], dataset: str, how_to_choose: str) -> list[str]:

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from gramtable_pipeline.cli.output.wording import describe, printable
 from gramtable_pipeline.config import IngestConfig
 from gramtable_pipeline.sources.records import Document, Malformed, Record, Skipped
-from gramtable_pipeline.wording import describe, printable
 from gramtable_schemas.errors import Error
 
 SHOWN_MALFORMED = 5

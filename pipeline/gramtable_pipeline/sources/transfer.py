@@ -16,8 +16,8 @@ from typing import NamedTuple, TypeVar
 from urllib.error import HTTPError, URLError
 from urllib.request import Request, urlopen
 
-from gramtable_pipeline import progress
-from gramtable_pipeline.wording import printable
+from gramtable_pipeline.cli.output import progress
+from gramtable_pipeline.cli.output.wording import printable
 from gramtable_schemas.errors import Error
 
 T = TypeVar("T")

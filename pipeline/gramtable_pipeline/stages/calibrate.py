@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gramtable.phrases.reader import PhraseReader
 from gramtable.storage.reader import Resources
-from gramtable_pipeline import progress
+from gramtable_pipeline.cli.output import progress
 from gramtable_pipeline.config import Config
 from gramtable_schemas.errors import Error
 
@@ -25,7 +25,7 @@ def calibrate_once(out: Path, manifest_name: str, config: Config) -> float | Non
         # Imported here, so that the stages that run no model don't wait for torch.
         from gramtable.engines.transformers.identity import calibration_for
         from gramtable_pipeline.calibration.fitting import calibrate
-        from gramtable_pipeline.models import load_model
+        from gramtable_pipeline.models.causal import load_model
 
         with progress.step("calibrate") as step:
             try:

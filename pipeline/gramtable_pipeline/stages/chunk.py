@@ -10,10 +10,10 @@ from pyspark.sql import functions as F
 
 from gramtable.pretrained.encoder import key_vectors, load_encoder
 from gramtable.pretrained.tokenizer import start_tokens
-from gramtable_pipeline import gpus
 from gramtable_pipeline.config import StatesConfig
-from gramtable_pipeline.frames import Sizing, batch_of, cells, map_batches, number_rows, ragged
-from gramtable_pipeline.tokens import Vocabulary
+from gramtable_pipeline.spark import gpus
+from gramtable_pipeline.spark.frames import Sizing, batch_of, cells, map_batches, number_rows, ragged
+from gramtable_pipeline.tokens.vocabulary import Vocabulary
 from gramtable_schemas.keys import BOUNDARY
 from gramtable_schemas.stages import CHUNKS, KEYS
 from gramtable_schemas.states import decode_chunk, encode_chunk

@@ -7,11 +7,12 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from gramtable_pipeline import encoder, gpus
 from gramtable_pipeline.config import EmbedConfig
-from gramtable_pipeline.frames import Sizing, batch_of, cells, map_batches, number_rows, ragged
+from gramtable_pipeline.models import encoder
+from gramtable_pipeline.spark import gpus
+from gramtable_pipeline.spark.frames import Sizing, batch_of, cells, map_batches, number_rows, ragged
 from gramtable_pipeline.stages.rank import PHRASES_PER_TASK
-from gramtable_pipeline.tokens import Vocabulary
+from gramtable_pipeline.tokens.vocabulary import Vocabulary
 from gramtable_schemas.rows import encode_vectors, vector_format
 from gramtable_schemas.stages import EMBEDDED
 

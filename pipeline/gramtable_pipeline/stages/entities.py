@@ -9,14 +9,14 @@ import pyarrow.compute as pc
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from gramtable_pipeline import gpus
 from gramtable_pipeline.config import MineConfig
 from gramtable_pipeline.entities import evidence, tagger
 from gramtable_pipeline.entities.judging import judge_beginnings, judge_ends
 from gramtable_pipeline.entities.words import Words, last_words
-from gramtable_pipeline.frames import Sizing, batch_of, map_batches, map_groups, slices
 from gramtable_pipeline.mining.packing import MOST_BUCKETS
-from gramtable_pipeline.tokens import Vocabulary, encode_in_context
+from gramtable_pipeline.spark import gpus
+from gramtable_pipeline.spark.frames import Sizing, batch_of, map_batches, map_groups, slices
+from gramtable_pipeline.tokens.vocabulary import Vocabulary, encode_in_context
 from gramtable_schemas.stages import CELLS, NAMES, VERDICTS
 
 _BYTES_PER_TASK = 64 << 20

@@ -10,15 +10,15 @@ import xxhash
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from gramtable_pipeline import progress
+from gramtable_pipeline.cli.output import progress
+from gramtable_pipeline.cli.output.wording import printable
 from gramtable_pipeline.config import IngestConfig
-from gramtable_pipeline.frames import Sizing, map_batches
 from gramtable_pipeline.sources.limits import PART_BYTES
 from gramtable_pipeline.sources.reading import read_part
 from gramtable_pipeline.sources.records import Document, Malformed, Part, Record, Skipped
 from gramtable_pipeline.sources.tally import SHOWN_MALFORMED, FileTally, Tally, describe_malformed, giving_up_early
-from gramtable_pipeline.spark import uri
-from gramtable_pipeline.wording import printable
+from gramtable_pipeline.spark.frames import Sizing, map_batches
+from gramtable_pipeline.spark.session import uri
 from gramtable_schemas.stages import INGESTED
 
 _BATCH_CHARACTERS = 8 << 20

@@ -10,11 +10,11 @@ import pyarrow.compute as pc
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from gramtable_pipeline.frames import Sizing, batch_of, map_batches, map_groups, ragged, token_stream
 from gramtable_pipeline.mining.filters import BitFilter, hashes_of
 from gramtable_pipeline.mining.names import BITS_PER_NAME, NameFilter, by_length, name_runs, named
 from gramtable_pipeline.mining.ngrams import Plan, Run, count_chunk, merge_runs
 from gramtable_pipeline.mining.packing import MOST_BUCKETS
+from gramtable_pipeline.spark.frames import Sizing, batch_of, map_batches, map_groups, ragged, token_stream
 from gramtable_schemas.arrays import Array, Ragged
 from gramtable_schemas.continuations import encode_continuations
 from gramtable_schemas.errors import Error

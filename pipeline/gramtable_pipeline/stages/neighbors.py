@@ -8,9 +8,9 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from gramtable_pipeline.files import write_file
-from gramtable_pipeline.frames import ragged, write_shards
-from gramtable_pipeline.shards import rows_per_shard
+from gramtable_pipeline.spark.frames import ragged, write_shards
+from gramtable_pipeline.store.files import write_file
+from gramtable_pipeline.store.shards import rows_per_shard
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.manifest import File
 from gramtable_schemas.rows import RowFormat, decode_vectors

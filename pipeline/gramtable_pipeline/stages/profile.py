@@ -9,7 +9,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from gramtable_pipeline.frames import Sizing, batch_of, map_batches, number_rows, slices, token_stream
+from gramtable_pipeline.spark.frames import Sizing, batch_of, map_batches, number_rows, slices, token_stream
 from gramtable_schemas.hashing import Hashing
 from gramtable_schemas.keys import BOUNDARY
 from gramtable_schemas.stages import GRAMS, HOT_ROWS

@@ -6,7 +6,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from gramtable_pipeline.config import RankConfig
-from gramtable_pipeline.frames import Sizing, number_rows
+from gramtable_pipeline.spark.frames import Sizing, number_rows
 from gramtable_schemas.errors import Error
 from gramtable_schemas.keys import MARKER
 from gramtable_schemas.phrases import KINDS

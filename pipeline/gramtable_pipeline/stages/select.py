@@ -9,8 +9,8 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from gramtable_pipeline.config import IngestConfig
-from gramtable_pipeline.frames import Sizing, batch_of, map_batches, token_stream
 from gramtable_pipeline.mining.shingles import ShingleSet, shingles
+from gramtable_pipeline.spark.frames import Sizing, batch_of, map_batches, token_stream
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.errors import Error
 from gramtable_schemas.keys import BOUNDARY

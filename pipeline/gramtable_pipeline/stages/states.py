@@ -16,10 +16,10 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from gramtable_pipeline import gpus
-from gramtable_pipeline.files import describe_file, write_file
-from gramtable_pipeline.frames import ragged, write_shards
-from gramtable_pipeline.shards import in_extents, rows_per_shard, write_blocks
+from gramtable_pipeline.spark import gpus
+from gramtable_pipeline.spark.frames import ragged, write_shards
+from gramtable_pipeline.store.files import describe_file, write_file
+from gramtable_pipeline.store.shards import in_extents, rows_per_shard, write_blocks
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.blocks import pack_records
 from gramtable_schemas.manifest import BlockShard, File
@@ -68,7 +68,7 @@ def _states_of(chunks: list[tuple[int, ...]], state_format: StateFormat, batch_s
 
 @functools.lru_cache(maxsize=1)
 def _load(name: str, _version: str, device: str) -> Any:
-    from gramtable_pipeline.models import load_exact_model
+    from gramtable_pipeline.models.causal import load_exact_model
 
     return load_exact_model(name).to(device)
 

@@ -8,8 +8,8 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from gramtable_pipeline.frames import Sizing, batch_of, map_batches, slices
-from gramtable_pipeline.tokens import Vocabulary
+from gramtable_pipeline.spark.frames import Sizing, batch_of, map_batches, slices
+from gramtable_pipeline.tokens.vocabulary import Vocabulary
 from gramtable_schemas.arrays import Ragged, offsets_of
 from gramtable_schemas.keys import BOUNDARY
 from gramtable_schemas.stages import TOKENIZED

@@ -14,11 +14,11 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from gramtable_pipeline.config import Config
-from gramtable_pipeline.files import write_file
-from gramtable_pipeline.frames import ragged, write_shards, written_parts
-from gramtable_pipeline.shards import LMDB_VERSION, phrases_per_shard, rows_per_shard, write_blocks, write_index
+from gramtable_pipeline.spark.frames import ragged, write_shards, written_parts
 from gramtable_pipeline.stages import neighbors
-from gramtable_pipeline.tokens import Vocabulary
+from gramtable_pipeline.store.files import write_file
+from gramtable_pipeline.store.shards import LMDB_VERSION, phrases_per_shard, rows_per_shard, write_blocks, write_index
+from gramtable_pipeline.tokens.vocabulary import Vocabulary
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.blocks import pack_records, pack_rows
 from gramtable_schemas.held_out import encode_held_out, passages

@@ -12,7 +12,7 @@ from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import StructType
 
-from gramtable_pipeline.java import java_home
+from gramtable_pipeline.spark.java import java_home
 from gramtable_schemas.errors import Error
 
 _GIB = 1 << 30

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from gramtable.storage.generation import Generation, read_manifest
-from gramtable_pipeline.files import locked, remove_drafts, sync, write_file
+from gramtable_pipeline.store.files import locked, remove_drafts, sync, write_file
 from gramtable_schemas.errors import CorruptTable, Error
 from gramtable_schemas.manifest import GENERATION_NAME, MANIFEST_NAME, Manifest, encode_manifest
 

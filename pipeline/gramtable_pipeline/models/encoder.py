@@ -34,7 +34,7 @@ def _fetch_description(name: str) -> Any:
 def _load(name: str, is_quantized: bool) -> Any:
     from sentence_transformers import SentenceTransformer
 
-    from gramtable_pipeline.precision import quantize
+    from gramtable_pipeline.models.precision import quantize
 
     model = load_pretrained(SentenceTransformer, name, "encoder", device="cpu")
     if is_quantized:
@@ -47,7 +47,7 @@ def encode(config: EmbedConfig, texts: list[str], device: str) -> Array:
     not depend on which others are encoded with it."""
     import torch
 
-    from gramtable_pipeline.precision import supported
+    from gramtable_pipeline.models.precision import supported
 
     precision = supported(config.precision, device)
     model = _load(config.encoder, precision == "int8").to(device)

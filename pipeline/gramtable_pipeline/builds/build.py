@@ -4,13 +4,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from gramtable.pretrained.tokenizer import load_tokenizer
-from gramtable_pipeline import progress, publishing
 from gramtable_pipeline.builds.corpus import TableBuild, claimed_work, sources_of
 from gramtable_pipeline.builds.phrases import PhraseBuild
 from gramtable_pipeline.builds.states import StateBuild
+from gramtable_pipeline.cli.output import progress
 from gramtable_pipeline.config import Config
 from gramtable_pipeline.inspection.report import write_report
-from gramtable_pipeline.work import report_path
+from gramtable_pipeline.store import publishing
+from gramtable_pipeline.store.work import report_path
 from gramtable_schemas.errors import Error
 
 _BUILDS: dict[str, type[TableBuild]] = {"phrases": PhraseBuild, "states": StateBuild}

@@ -12,7 +12,7 @@ from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import Any
 
-from gramtable_pipeline.files import describe_file, locked, write_file
+from gramtable_pipeline.store.files import describe_file, locked, write_file
 from gramtable_schemas.checksums import checksum
 from gramtable_schemas.errors import Error
 

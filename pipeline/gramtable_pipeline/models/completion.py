@@ -6,7 +6,7 @@ import torch
 from transformers import AutoTokenizer
 
 from gramtable.pretrained.tokenizer import load_pretrained
-from gramtable_pipeline.models import context_length
+from gramtable_pipeline.models.causal import context_length
 from gramtable_schemas.errors import Error
 
 _GREEDY_TEMPERATURE = 1e-5  # dividing by less would overflow

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from gramtable_pipeline.wording import printable
+from gramtable_pipeline.cli.output.wording import printable
 
 _TERMINAL_SECONDS, _LOG_SECONDS = 1, 20
 _CLEAR_LINE = "\r\033[K"

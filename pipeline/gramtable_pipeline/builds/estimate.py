@@ -13,14 +13,15 @@ import torch
 from gramtable.pretrained.tokenizer import load_tokenizer
 from gramtable.states.binding import format_for
 from gramtable.states.running import check_recurrent, read
-from gramtable_pipeline import encoder, progress
+from gramtable_pipeline.cli.output import progress
 from gramtable_pipeline.config import Config
 from gramtable_pipeline.mining.ngrams import Counted, Plan, count_chunk, merge_runs
-from gramtable_pipeline.models import context_length, load_model, load_model_config
+from gramtable_pipeline.models import encoder
+from gramtable_pipeline.models.causal import context_length, load_model, load_model_config
 from gramtable_pipeline.sources.sampling import sample_of
 from gramtable_pipeline.sources.source import Source
-from gramtable_pipeline.spark import local_cores
-from gramtable_pipeline.tokens import stored_vocabulary
+from gramtable_pipeline.spark.session import local_cores
+from gramtable_pipeline.tokens.vocabulary import stored_vocabulary
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.errors import Error
 from gramtable_schemas.keys import BOUNDARY

@@ -10,10 +10,10 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from gramtable.pretrained.tokenizer import plain_tokenizer
-from gramtable_pipeline.files import write_file
 from gramtable_pipeline.sources.records import GAP
-from gramtable_pipeline.spelling import Speller
-from gramtable_pipeline.word_cache import WordCache, splits_before_spaces
+from gramtable_pipeline.store.files import write_file
+from gramtable_pipeline.tokens.spelling import Speller
+from gramtable_pipeline.tokens.word_cache import WordCache, splits_before_spaces
 from gramtable_schemas.arrays import Ragged, offsets_of
 from gramtable_schemas.checksums import checksum
 from gramtable_schemas.keys import BOUNDARY, decode_keys, token_bytes_for

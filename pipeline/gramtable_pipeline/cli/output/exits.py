@@ -6,7 +6,7 @@ import sys
 import warnings
 from collections.abc import Callable
 
-from gramtable_pipeline import progress
+from gramtable_pipeline.cli.output import progress
 from gramtable_schemas.errors import Error
 
 _INTERRUPTED, _BROKEN_PIPE = 130, 141

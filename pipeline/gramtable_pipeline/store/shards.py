@@ -9,7 +9,7 @@ from pathlib import Path
 import lmdb
 import numpy as np
 
-from gramtable_pipeline.files import describe_file, replacing
+from gramtable_pipeline.store.files import describe_file, replacing
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.blocks import Packed, encode_map, map_of, pack_rows, row_geometry
 from gramtable_schemas.checksums import checksum

@@ -1,0 +1,1 @@
+"""What commands print: progress, figures and errors. Every room may use it."""

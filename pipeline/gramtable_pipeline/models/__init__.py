@@ -1,0 +1,1 @@
+"""Loading models and encoders, and running them."""

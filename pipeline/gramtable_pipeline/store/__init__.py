@@ -1,0 +1,1 @@
+"""What a build writes: the work folder, shards, and publishing a table."""

@@ -1,0 +1,1 @@
+"""Tokenizing text, and spelling tokens."""
