@@ -9,10 +9,11 @@ import numpy as np
 
 import gramtable
 from benchmarks.common import texts_in
-from gramtable.phrases.neighbors import exact_shards, nearest_phrases, search
+from gramtable.phrases.neighbors import exact_shards, nearest_phrases
 from gramtable.pretrained.encoder import load_encoder
 from gramtable.storage.handle import reader_of
 from gramtable.storage.sizes import format_size
+from gramtable.storage.vector_index import search
 from gramtable_pipeline.inspection.summary import sizes_of
 
 QUERIES, K = 1000, 10

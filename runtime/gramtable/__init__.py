@@ -81,9 +81,9 @@ def attach(
     default after the final norm. `prefetch`, `exit_layer` and `top_k` never change an output: see docs/tiers.md.
     """
     with needs_extra("model", "gramtable.attach"):
-        from gramtable.engines.transformers.architecture import causal_model
         from gramtable.engines.transformers.attach import attach_methods
         from gramtable.engines.transformers.options import methods_of, prefetch_of
+        from gramtable.pretrained.causal import causal_model
     model = causal_model(model)
     chosen = methods_of(model, methods, layer)
     return attach_methods(model, table, tokenizer, chosen, prefetch_of(model, prefetch, exit_layer, top_k))

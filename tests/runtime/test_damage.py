@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import gramtable
-from gramtable.phrases.neighbors import index_shards
 from gramtable.storage.generation import read_manifest
 from gramtable.storage.handle import reader_of
+from gramtable.storage.vector_index import index_shards
 from gramtable_schemas import manifest as manifest_codec
 from tests.support.files import cut, flip_bit
 

@@ -9,8 +9,8 @@ from typing import Any
 from gramtable.decoding.memory import WHOLE
 from gramtable.engines.transformers.identity import weight_signature
 from gramtable.engines.transformers.options import checked_layer
+from gramtable.engines.transformers.vocabulary import check_tokenizer
 from gramtable.phrases.reader import PhraseReader
-from gramtable.pretrained.tokenizer import check_tokenizer
 from gramtable_pipeline.calibration.control import CONTROL_PREFIX, control_view
 from gramtable_pipeline.calibration.embedding_map import fit_embedding_map
 from gramtable_pipeline.calibration.exit import ExitFit

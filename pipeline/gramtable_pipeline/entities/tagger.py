@@ -7,7 +7,7 @@ from typing import Any
 
 import xxhash
 
-from gramtable.pretrained.tokenizer import load_pretrained
+from gramtable.pretrained.loading import load_pretrained
 from gramtable_pipeline.sources.records import GAP
 from gramtable_schemas.errors import Error
 

@@ -15,7 +15,7 @@ from lm_eval.evaluator import evaluate
 from lm_eval.models.huggingface import HFLM, tqdm
 from transformers import AutoTokenizer, set_seed
 
-from gramtable.pretrained.tokenizer import load_pretrained
+from gramtable.pretrained.loading import load_pretrained
 from gramtable_pipeline.cli.output import progress
 from gramtable_pipeline.cli.output.wording import describe
 from gramtable_pipeline.evaluation.task_samples import Sample

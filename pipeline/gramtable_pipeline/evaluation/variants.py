@@ -9,7 +9,7 @@ import gramtable
 from gramtable.engines.transformers.attach import attach_view
 from gramtable.engines.transformers.identity import calibration_for
 from gramtable.engines.transformers.options import Methods
-from gramtable.pretrained.tokenizer import check_tokenizer
+from gramtable.engines.transformers.vocabulary import check_tokenizer
 from gramtable.storage.handle import reader_of
 from gramtable_pipeline.calibration.control import control_arrays, control_view
 from gramtable_pipeline.cli.output import progress

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import torch
 from transformers import AutoTokenizer
 
-from gramtable.pretrained.tokenizer import load_pretrained
+from gramtable.pretrained.loading import load_pretrained
 from gramtable_pipeline.models.causal import context_length
 from gramtable_schemas.errors import Error
 

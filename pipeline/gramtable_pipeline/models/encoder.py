@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gramtable.pretrained.tokenizer import load_pretrained
+from gramtable.pretrained.loading import load_pretrained
 from gramtable_pipeline.config import EmbedConfig
 from gramtable_schemas.arrays import Array
 

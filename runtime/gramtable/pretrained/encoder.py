@@ -4,7 +4,7 @@ import functools
 from typing import Any
 
 from gramtable.extras import needs_extra
-from gramtable.pretrained.tokenizer import load_pretrained
+from gramtable.pretrained.loading import load_pretrained
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.errors import Error
 

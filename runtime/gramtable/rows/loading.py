@@ -13,7 +13,7 @@ import transformers
 from safetensors import safe_open
 from transformers.utils import cached_file
 
-from gramtable.pretrained.tokenizer import load_pretrained
+from gramtable.pretrained.loading import load_pretrained
 from gramtable.rows.embedding import TieredEmbedding
 from gramtable.storage.handle import reader_of
 from gramtable_schemas.checksums import checksum

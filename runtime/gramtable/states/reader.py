@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from gramtable.phrases.neighbors import index_shards, search
 from gramtable.storage.budget import plan_blocks
 from gramtable.storage.disk import Disk
 from gramtable.storage.reader import Reader
 from gramtable.storage.stores import RecordStore, RowStore
 from gramtable.storage.tiers import Tiers
+from gramtable.storage.vector_index import index_shards, search
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.errors import damaged
 from gramtable_schemas.states import State, StateFormat, decode_chunk, decode_state

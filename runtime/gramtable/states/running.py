@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from transformers import DynamicCache
 
-from gramtable.engines.transformers.architecture import causal_model
+from gramtable.pretrained.causal import causal_model
 from gramtable_schemas.errors import Error
 from gramtable_schemas.states import State
 

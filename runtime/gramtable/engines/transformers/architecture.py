@@ -5,20 +5,8 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
-from transformers import PreTrainedModel
-
-from gramtable_schemas.errors import Error
 
 _FINAL_NORMS = ("norm", "ln_f", "norm_f", "final_layernorm", "final_layer_norm", "final_norm")
-
-
-def causal_model(model: Any) -> Any:
-    """The language model itself, under any wrapper such as PEFT's or `torch.compile`'s."""
-    modules = model.modules() if isinstance(model, torch.nn.Module) else ()
-    inner = next((module for module in modules if isinstance(module, PreTrainedModel)), None)
-    if inner is None or not inner.can_generate() or inner.config.is_encoder_decoder:
-        raise Error(f"{type(model).__name__} is not a causal language model. Load one with AutoModelForCausalLM.")
-    return inner
 
 
 @contextmanager

@@ -12,8 +12,8 @@ from gramtable.engines.transformers.guessing import Guesser
 from gramtable.engines.transformers.hooks import Schedule
 from gramtable.engines.transformers.identity import calibration_for
 from gramtable.engines.transformers.options import Methods, Prefetch
+from gramtable.engines.transformers.vocabulary import check_tokenizer
 from gramtable.phrases.table import Table
-from gramtable.pretrained.tokenizer import check_tokenizer
 from gramtable.storage.handle import reader_of
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.errors import Error

@@ -1,0 +1,41 @@
+"""Checks that a model gives text the same token IDs as a table does."""
+
+import warnings
+from typing import Any
+
+from tokenizers import Tokenizer
+
+from gramtable.phrases.reader import PhraseReader
+from gramtable.pretrained.tokenizer import load_tokenizer, ordinary_tokens, plain_backend, plain_tokenizer, probe_ids
+from gramtable_schemas.errors import Error
+
+
+def check_tokenizer(model: Any, reader: PhraseReader, tokenizer: Any = None) -> None:
+    """Refuses a model that reads text as other IDs than the table does. Added tokens may differ."""
+    name = model.name_or_path or type(model).__name__
+    ours = plain_tokenizer(reader.tokenizer_json())
+    vocabulary = ordinary_tokens(ours)
+    refusal = Error(
+        f"The model '{name}' has another tokenizer than '{reader.tokenizer.model}', for which {reader.path} was built. "
+        f"Use a model with that tokenizer, or build a table with --set model={name}."
+    )
+    if model.get_output_embeddings().weight.shape[0] <= max(vocabulary.values()):
+        raise refusal
+    theirs = _named_tokenizer(model) if tokenizer is None else plain_backend(tokenizer, name)
+    if theirs is None:
+        warnings.warn(
+            f"Found no tokenizer for the model '{name}', so only the size of its vocabulary was checked against the "
+            "table's. Pass tokenizer= to gramtable.attach.",
+            stacklevel=4,
+        )
+        return
+    same_vocabulary = vocabulary.items() <= theirs.get_vocab().items()
+    if not same_vocabulary or probe_ids(ours) != probe_ids(theirs):
+        raise refusal
+
+
+def _named_tokenizer(model: Any) -> Tokenizer | None:
+    try:
+        return load_tokenizer(model.name_or_path) if model.name_or_path else None
+    except Error:
+        return None

@@ -1,0 +1,17 @@
+"""Finds the causal language model in what a user has passed."""
+
+from typing import Any
+
+import torch
+from transformers import PreTrainedModel
+
+from gramtable_schemas.errors import Error
+
+
+def causal_model(model: Any) -> Any:
+    """The language model itself, under any wrapper such as PEFT's or `torch.compile`'s."""
+    modules = model.modules() if isinstance(model, torch.nn.Module) else ()
+    inner = next((module for module in modules if isinstance(module, PreTrainedModel)), None)
+    if inner is None or not inner.can_generate() or inner.config.is_encoder_decoder:
+        raise Error(f"{type(model).__name__} is not a causal language model. Load one with AutoModelForCausalLM.")
+    return inner

@@ -1,0 +1,17 @@
+"""Turns the failures of Hugging Face's loaders into one short error."""
+
+from typing import Any
+
+from gramtable_schemas.errors import Error
+
+
+def load_pretrained(loader: Any, name: str, what: str, **options: Any) -> Any:
+    """Calls a Hugging Face loader, whose failures come as many types and at great length."""
+    try:
+        return loader(name, **options)
+    except Exception as error:
+        reason = str(error).strip().split("\n")[0]
+        raise Error(
+            f"Can't load the {what} '{name}'. Give a Hugging Face model that you can download, "
+            f"or a folder that holds one. ({reason})"
+        ) from error
