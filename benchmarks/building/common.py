@@ -13,7 +13,7 @@ from benchmarks.turns import seconds_in_turns
 from gramtable.pretrained.tokenizer import load_tokenizer
 from gramtable_pipeline.builds.corpus import sources_of
 from gramtable_pipeline.builds.phrases import PhraseBuild
-from gramtable_pipeline.cli.output.progress import step
+from gramtable_pipeline.cli.output.progress import timed
 from gramtable_pipeline.cli.output.wording import columns
 from gramtable_pipeline.config import Config, IngestConfig
 from gramtable_pipeline.store.work import Work
@@ -39,7 +39,7 @@ def race(contenders: dict[str, Callable[[], Any]], repeats: int) -> None:
     results = set()
 
     def enter(name: str) -> None:
-        with step(name):
+        with timed(name):
             results.add(contenders[name]())
 
     seconds = seconds_in_turns([partial(enter, name) for name in contenders], repeats)

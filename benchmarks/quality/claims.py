@@ -37,7 +37,7 @@ def run(setup: Setup) -> list[Row]:
         }
         calibration = calibration_for(model, reader.generation.calibrations())
         assert calibration
-        with progress.step("calibrate") as step:
+        with progress.timed("calibrate") as step:
             recording = Recording(model, reader, SHORT_CALIBRATION.max_tokens, step)
             fits = Fitter(recording, calibration.arrays, with_vectors=False).fit(list(views.values()))
         methods, text = Methods(continuations=True, back_off=True), setup.text(model, table)

@@ -49,7 +49,7 @@ class Setup:
 
 
 def calibrate_briefly(model: Any, table: gramtable.Table) -> None:
-    with progress.step("calibrate") as step:
+    with progress.timed("calibrate") as step:
         calibrate(model, reader_of(table), SHORT_CALIBRATION, step)
 
 

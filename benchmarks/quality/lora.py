@@ -29,7 +29,7 @@ def trained(passages: list[Array], rate: float, seconds: float) -> Any:
     model = peft.get_peft_model(load_model(MODEL), peft.LoraConfig(r=16, lora_alpha=32, target_modules="all-linear"))
     weights, stream, tokens = [w for w in model.parameters() if w.requires_grad], cycle(passages), 0
     optimizer = torch.optim.AdamW(weights, rate)
-    with progress.step("lora", lambda: f"{tokens:,} tokens") as step:
+    with progress.timed("lora", lambda: f"{tokens:,} tokens") as step:
         while step.seconds < seconds:
             for _ in range(PASSAGES_PER_STEP):
                 ids = torch.from_numpy(next(stream)[None]).long().to(model.device)

@@ -50,7 +50,7 @@ SETTINGS = {
 def small_model(table: Path, folder: Path) -> Any:
     """Trained a little on the table's held-out text, so that its early exit is better than chance, and calibrated."""
     torch.manual_seed(0)
-    with gramtable.open(table) as opened, progress.step("calibrate") as step:
+    with gramtable.open(table) as opened, progress.timed("calibrate") as step:
         reader = reader_of(opened)
         shape = {"hidden_size": WIDTH, "intermediate_size": 2 * WIDTH, "num_hidden_layers": LAYERS}
         config = LlamaConfig(vocab_size=reader.tokenizer.vocab_size, num_attention_heads=2, **shape)

@@ -50,7 +50,7 @@ def test_the_scorer_learns_true_rates_unless_other_text_denies_them(checked, exp
 @pytest.mark.parametrize(("architecture", "settings"), [("llama", {}), ("gemma2", {"final_logit_softcapping": 0.5})])
 def test_recorded_states_give_the_models_own_logits(table, architecture, settings):
     model = tiny.causal_model(architecture, **settings)
-    recording = Recording(model, reader_of(table), 512, progress.Step("calibrate"))
+    recording = Recording(model, reader_of(table), 512, progress.Activity("calibrate"))
     for piece in recording.checking:
         expected = model(torch.from_numpy(piece.tokens[None]).long()).logits[0, piece.ends]
         torch.testing.assert_close(recording.logits(piece.hidden), expected, atol=1e-4, rtol=1e-4)
@@ -60,7 +60,7 @@ def test_calibrating_changes_no_weight_and_no_random_state(table_copy, model):
     before, config = {name: w.clone() for name, w in model.state_dict().items()}, model.generation_config.to_dict()
     state = torch.get_rng_state()
     with gramtable.open(table_copy) as table:
-        calibrate(model, reader_of(table), CalibrateConfig(max_tokens=512), progress.Step("calibrate"))
+        calibrate(model, reader_of(table), CalibrateConfig(max_tokens=512), progress.Activity("calibrate"))
     assert all(torch.equal(weights, before[name]) for name, weights in model.state_dict().items())
     assert all(weights.grad is None for weights in model.parameters())
     assert model.generation_config.to_dict() == config

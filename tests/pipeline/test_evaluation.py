@@ -11,7 +11,7 @@ from gramtable.pretrained.tokenizer import plain_tokenizer
 from gramtable.storage.handle import reader_of
 from gramtable_pipeline.calibration.control import control_view
 from gramtable_pipeline.calibration.recording import Recording
-from gramtable_pipeline.cli.output.progress import Step
+from gramtable_pipeline.cli.output.progress import Activity
 from gramtable_pipeline.evaluation.intervals import interval, resampled_means
 from gramtable_pipeline.evaluation.names import completions
 from gramtable_pipeline.evaluation.overlap import overlap
@@ -122,5 +122,5 @@ def test_a_tokenizers_start_token_opens_every_window(table, model, tokenizer, te
     windows = Text(model, table, [Document("", "", document)], None, None).windows
     assert [token for window in windows for token in window[1:]] == tokenizer(document)["input_ids"]
     assert max(map(len, windows)) == 1024
-    pieces = Recording(model, reader, 512, Step("calibrate")).fitting
+    pieces = Recording(model, reader, 512, Activity("calibrate")).fitting
     assert {window[0] for window in windows} == {piece.tokens[0] for piece in pieces} == {1}

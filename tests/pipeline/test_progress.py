@@ -3,17 +3,17 @@ import threading
 from gramtable_pipeline.cli.output import progress
 
 
-def test_a_wait_shows_signs_of_life_around_its_steps(monkeypatch, capsys):
+def test_a_wait_shows_a_heartbeat_around_its_activities(monkeypatch, capsys):
     monkeypatch.setattr(progress, "_LOG_SECONDS", 0.001)
     ticks = {"outer": threading.Event(), "inner": threading.Event()}
 
     def detail(name):
         return lambda: ticks[name].set() or name
 
-    with progress.signs_of_life("build", detail("outer")):
-        with progress.step("mine", detail("inner")) as step:
+    with progress.heartbeat("build", detail("outer")):
+        with progress.timed("mine", detail("inner")) as activity:
             assert ticks["inner"].wait(60)
-            step.result = "7 phrases"
+            activity.result = "7 phrases"
         ticks["outer"].clear()
         assert ticks["outer"].wait(60)
     lines = capsys.readouterr().err.splitlines()

@@ -8,7 +8,7 @@ import gramtable
 from gramtable.storage import disk
 from gramtable.storage.handle import reader_of
 from gramtable_pipeline.calibration import fitting, views
-from gramtable_pipeline.cli.output.progress import Step
+from gramtable_pipeline.cli.output.progress import Activity
 from gramtable_pipeline.config import CalibrateConfig
 from gramtable_pipeline.models.causal import load_model
 
@@ -26,7 +26,7 @@ def folder_with_projection(table_folder, model_folder, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch, gramtable.open(folder) as table:
         patch.setattr(views, "_STRENGTHS", (2.0,))
         fitting.calibrate(
-            load_model(str(model_folder)), reader_of(table), CalibrateConfig(exit_layer=0), Step("calibrate")
+            load_model(str(model_folder)), reader_of(table), CalibrateConfig(exit_layer=0), Activity("calibrate")
         )
     return folder
 

@@ -128,7 +128,7 @@ def test_all_methods_combine_and_need_no_cache(table_copy, tokenizer, ids, tmp_p
     folder = tiny.save(tmp_path / "model", tiny.causal_model(architecture, seed=7), tokenizer)
     with gramtable.open(table_copy) as table:
         model = AutoModelForCausalLM.from_pretrained(folder)
-        calibrate(model, reader_of(table), CalibrateConfig(max_tokens=1024), progress.Step("calibrate"))
+        calibrate(model, reader_of(table), CalibrateConfig(max_tokens=1024), progress.Activity("calibrate"))
         for dtype, tolerance in ((torch.float32, 1e-4), (torch.bfloat16, 0.15)):
             bare, cache = model.to(dtype)(ids, labels=ids).loss, DynamicCache(config=model.config)
             with gramtable.attach(model, table, methods=EVERYTHING):
@@ -183,7 +183,7 @@ def test_the_logits_processor_serves_beam_search_once_renormalised(model, table,
 def test_the_logits_processor_warns_if_two_sets_of_weights_share_a_name(table_copy, model):
     model.lm_head.weight.mul_(2)
     with gramtable.open(table_copy) as table:
-        calibrate(model, reader_of(table), CalibrateConfig(max_tokens=512), progress.Step("calibrate"))
+        calibrate(model, reader_of(table), CalibrateConfig(max_tokens=512), progress.Activity("calibrate"))
         with pytest.warns(UserWarning, match="2 sets of weights"):
             gramtable.logits_processor(table)
 

@@ -42,7 +42,12 @@ def at(owner, name, condition=lambda *_: True, after=False, then=die):
 
 
 def in_stage(stage):
-    at(progress, "step", lambda name, *_: name == stage, then=threading.Thread(target=die_in_a_task, daemon=True).start)
+    at(
+        progress,
+        "timed",
+        lambda name, *_: name == stage,
+        then=threading.Thread(target=die_in_a_task, daemon=True).start,
+    )
 
 
 def remove_one_file_and_die(folder, **_):

@@ -48,12 +48,12 @@ def run_build(config: Config, last_stage: str | None = None) -> bool:
 
 def _write_report(table: Path) -> None:
     """The table is whole by now, so a report that can't be written is no failure."""
-    with progress.step("report") as step:
+    with progress.timed("report") as activity:
         try:
             write_report(table, report_path(table))
-            step.result = str(report_path(table))
+            activity.result = str(report_path(table))
         except OSError as error:
-            step.result = f"not written ({error.strerror}): use gramtable report"
+            activity.result = f"not written ({error.strerror}): use gramtable report"
 
 
 def _located(model: str) -> str:

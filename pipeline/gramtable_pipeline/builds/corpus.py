@@ -122,22 +122,22 @@ class CorpusBuild:
             progress.say(f"{name:<10}{'reused':>8}  {describe(output.counts)}")
             self._note_time(name, output.seconds)
             return self.work.finish(output, family)  # it is the newest of its family again
-        with self._running(name) as step:
+        with self._running(name) as activity:
             folder, frame = self.work.stage_folder(name, key), run()
             frame.write.mode("overwrite").parquet(uri(folder))
             self.spark.catalog.clearCache()
             counts = count(read_parquet(self.spark, frame.schema, folder))
-            output = self.work.finish(Output(folder, key, counts, step.seconds), family)
-            step.result = describe(output.counts)
+            output = self.work.finish(Output(folder, key, counts, activity.seconds), family)
+            activity.result = describe(output.counts)
         return output
 
     @contextmanager
-    def _running(self, name: str) -> Iterator[progress.Step]:
+    def _running(self, name: str) -> Iterator[progress.Activity]:
         with plain_errors(name):
             spark = self.spark
-            with progress.step(name, lambda: task_progress(spark)) as step:
-                yield step
-        self._note_time(name, step.seconds)
+            with progress.timed(name, lambda: task_progress(spark)) as activity:
+                yield activity
+        self._note_time(name, activity.seconds)
 
     def _note_time(self, name: str, seconds: float) -> None:
         self.seconds[name] = round(self.seconds.get(name, 0) + seconds, 2)
@@ -168,10 +168,10 @@ class TableBuild(CorpusBuild, ABC):
         if name := publishing.written(out, key):
             progress.say(f"{'write':<10}{'reused':>8}")
             return name
-        with self._running("write") as step:
+        with self._running("write") as activity:
             manifest = self._write_generation(publishing.new_generation(out))
             shaping = {section: asdict(getattr(self.config, section)) for section in self.sections}
-            step.result = manifest.generation
+            activity.result = manifest.generation
         return publishing.propose(out, replace(manifest, fingerprint=key, settings=shaping, seconds=self.seconds))
 
 

@@ -40,7 +40,7 @@ _CALIBRATION_PER_READING = 1.6
 
 
 def estimate(config: Config, sources: list[Source]) -> dict[str, Any]:
-    with progress.step("sample") as step, tempfile.TemporaryDirectory() as scratch:
+    with progress.timed("sample") as activity, tempfile.TemporaryDirectory() as scratch:
         sizes = [max(1, sum(part.size for part in source.parts)) for source in sources]
         shares = (_SAMPLE_CHARACTERS * size // sum(sizes) for size in sizes)
         samples = [sample_of(source, config.ingest, share) for source, share in zip(sources, shares, strict=True)]
@@ -53,7 +53,7 @@ def estimate(config: Config, sources: list[Source]) -> dict[str, Any]:
         vocabulary = stored_vocabulary(load_tokenizer(config.model), config.model, Path(scratch))
         stream, tokenizing = _timed(lambda: vocabulary.encode(texts).values)
         if config.kind == "states":
-            step.result = f"{1 / scale:.1%} of the text"
+            activity.result = f"{1 / scale:.1%} of the text"
             return _states(config, np.diff(vocabulary.encode(texts).offsets) - 1, scale)
         plan = Plan(vocabulary.info.vocab_size, range(1, config.mine.max_order + 1), config.mine.min_count)
         counted, counting = _timed(lambda: _counted(stream, plan))
@@ -65,7 +65,7 @@ def estimate(config: Config, sources: list[Source]) -> dict[str, Any]:
         vectors = min(config.embed.max_vectors, entries)
         row_bytes, per_vector = _embedding(config, phrases) if vectors else (0, 0)
         calibration = _calibration(config, stream, len(texts) * scale)
-        step.result = f"{1 / scale:.1%} of the text"
+        activity.result = f"{1 / scale:.1%} of the text"
 
     spark_factor = _STAGES_PER_COUNT + _ENTITIES_PER_COUNT * (config.mine.entities != "none")
     core_seconds = sum(sample.seconds for sample in samples) + scale * (tokenizing + spark_factor * counting)

@@ -24,7 +24,7 @@ from gramtable_schemas.calibration import CALIBRATION_SUFFIX, Calibration, encod
 from gramtable_schemas.checksums import checksum
 
 
-def calibrate(model: Any, reader: PhraseReader, config: CalibrateConfig, step: progress.Step) -> Calibration:
+def calibrate(model: Any, reader: PhraseReader, config: CalibrateConfig, step: progress.Activity) -> Calibration:
     check_tokenizer(model, reader)
     exit_layer = checked_layer(model, config.exit_layer, "calibrate.exit_layer")
     exit_fit = None if exit_layer is None else ExitFit(model, exit_layer)

@@ -39,7 +39,7 @@ class Piece(NamedTuple):
 
 
 class Recording:
-    def __init__(self, model: Any, reader: PhraseReader, max_tokens: int, step: progress.Step) -> None:
+    def __init__(self, model: Any, reader: PhraseReader, max_tokens: int, step: progress.Activity) -> None:
         self.model, self.reader, self._step = model, reader, step
         self._start = np.array(start_tokens(plain_tokenizer(reader.tokenizer_json())), np.int32)
         width = context_length(model, _WINDOW_TOKENS) - len(self._start)

@@ -30,7 +30,7 @@ def table_command(commands: Commands, name: str, run: Command) -> argparse.Argum
 
 
 def run_and_show(name: str, run: Command, arguments: argparse.Namespace) -> None:
-    with progress.signs_of_life(name):
+    with progress.heartbeat(name):
         result = run(arguments)
     if result:
         print(json.dumps(result[0], indent=2) if arguments.json else result[1])

@@ -138,10 +138,10 @@ def _variants(arguments: argparse.Namespace, model: Any, table: gramtable.Table,
 def _calibrate(arguments: argparse.Namespace) -> Result:
     """Fit a table to a model, on the table's held-out text."""
     config = settings_for(arguments, "calibrate.").calibrate
-    with _table_and_model(arguments) as (table, model), progress.step("calibrate") as step:
+    with _table_and_model(arguments) as (table, model), progress.timed("calibrate") as activity:
         from gramtable_pipeline.calibration.fitting import calibrate
 
-        calibration = calibrate(model, reader_of(table), config, step)
+        calibration = calibrate(model, reader_of(table), config, activity)
     change = perplexity_change(calibration.figures["bare_perplexity"], calibration.figures["memory_perplexity"])
     text = f"Calibrated for {calibration.model}. Perplexity on the calibration text: {change}"
     return {"model": calibration.model, **calibration.figures}, text

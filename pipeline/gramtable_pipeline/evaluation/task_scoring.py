@@ -61,7 +61,7 @@ class Scorer:
         self.tokens = 0
         with (
             self._model.register_forward_pre_hook(self._count, with_kwargs=True),
-            progress.step(label, lambda: f"{self.tokens:,} tokens") as step,
+            progress.timed(label, lambda: f"{self.tokens:,} tokens") as activity,
         ):
             try:  # all tasks at once, because the harness batches by length
                 logged = evaluate(self._harness_model, {"tasks": tasks}, samples=documents, bootstrap_iters=0)
@@ -72,7 +72,7 @@ class Scorer:
                     f"The harness can't score a question ({error!r}). Check that each has choices, and that they fit "
                     "the model's context."
                 ) from error
-            step.result = describe({"questions": sum(map(len, documents.values())), "tokens": self.tokens})
+            activity.result = describe({"questions": sum(map(len, documents.values())), "tokens": self.tokens})
         return [
             np.concatenate([_values(name, logged["samples"][name], sample.metric) for name in sample.tasks])
             for sample in samples

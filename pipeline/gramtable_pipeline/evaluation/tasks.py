@@ -30,9 +30,9 @@ def evaluate_tasks(
 
     scores, tokens = {}, {}
     with quiet_harness():
-        with progress.step("tasks") as step:
+        with progress.timed("tasks") as activity:
             samples = draw_samples(tasks, limit)
-            step.result = ", ".join(sample.name for sample in samples)
+            activity.result = ", ".join(sample.name for sample in samples)
         scorer = Scorer(model, batch_size)
         for name, variant in variants.items():
             with variant():

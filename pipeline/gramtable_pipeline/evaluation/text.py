@@ -80,7 +80,7 @@ class Text:
     def score(self, model: Any, label: str) -> Scores:
         """A name is completed if each of its tokens is the likeliest, which is what greedy decoding would need."""
         sums: list[tuple[float, int, int]] = []
-        with progress.step(label, lambda: f"{len(sums)} of {len(self.windows)} windows") as step:
+        with progress.timed(label, lambda: f"{len(sums)} of {len(self.windows)} windows") as activity:
             for window, names in zip(self.windows, self._names, strict=True):
                 ids = torch.from_numpy(window).long().to(model.device)
                 logits = model(ids[None, :-1], use_cache=False).logits[0].float()
@@ -88,7 +88,7 @@ class Text:
                 loss = float(torch.nn.functional.cross_entropy(logits, ids[1:], reduction="sum"))
                 sums.append((loss, is_right.sum(), sum(all(is_right[name]) for name in names)))
             scores = Scores(*(np.bincount(self._units, column) for column in zip(*sums, strict=True)))
-            step.result = f"perplexity {math.exp(scores.loss.sum() / self.tokens.sum()):.2f}"
+            activity.result = f"perplexity {math.exp(scores.loss.sum() / self.tokens.sum()):.2f}"
         return scores
 
     def score_all(self, model: Any, variants: Variants) -> dict[str, Scores]:

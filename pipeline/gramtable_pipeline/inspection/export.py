@@ -39,7 +39,7 @@ def export(reader: PhraseReader, out: Path) -> int:
     groups = -(-reader.manifest.entries // (FRAME_PHRASES * _FRAMES_PER_GROUP))
     files, done = 1 if is_one_file else -(-groups // _GROUPS_PER_FILE), 0
     with (
-        progress.step("export", lambda: f"{done:,} of {reader.manifest.entries:,} phrases") as step,
+        progress.timed("export", lambda: f"{done:,} of {reader.manifest.entries:,} phrases") as activity,
         tempfile.TemporaryDirectory(prefix=f".{out.name}.", dir=out.parent) as scratch,
     ):
         (draft := Path(scratch, "draft")).mkdir()
@@ -53,7 +53,7 @@ def export(reader: PhraseReader, out: Path) -> int:
                         done += sum(map(len, group))
             sync(path)
         (path if is_one_file else draft).replace(out)
-        step.result = f"{done:,} phrases"
+        activity.result = f"{done:,} phrases"
     return files
 
 

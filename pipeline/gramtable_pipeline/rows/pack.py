@@ -77,13 +77,13 @@ def _write(matrix: StoredMatrix, layout: _Layout, folder: Path) -> Manifest:
             yield piece
             done += len(piece)
 
-    with progress.step("write", lambda: f"{done:,} of {matrix.rows:,} rows") as step:
+    with progress.timed("write", lambda: f"{done:,} of {matrix.rows:,} rows") as activity:
         rows = counted(in_slot_order(matrix, layout.hot, folder))
         stores = {"rows": write_rows(folder, "rows", rows, matrix.rows, matrix.format.row_bytes)}
         if len(layout.hot):
             ids = layout.hot.view(np.uint8).reshape(len(layout.hot), -1)
             stores["slots"] = write_rows(folder, "slots", [ids], *ids.shape)
-        step.result = f"{matrix.rows:,} rows"
+        activity.result = f"{matrix.rows:,} rows"
     files = (
         {"hashing": write_file(folder / "hashing.json", layout.hashing.to_json().encode())} if layout.hashing else {}
     )

@@ -80,9 +80,9 @@ def _announce(files: list[Unfinished], folder: Path) -> None:
 
 def _complete(file: Unfinished) -> None:
     total = f" of {format_size(file.remote.size)}" if file.remote.size else ""
-    with progress.step("download", lambda: format_size(file.held()) + total) as step:
+    with progress.timed("download", lambda: format_size(file.held()) + total) as activity:
         file.complete()
-        step.result = f"{file.target.name}, {format_size(file.held())}"
+        activity.result = f"{file.target.name}, {format_size(file.held())}"
 
 
 def _file_name(url: str) -> str:

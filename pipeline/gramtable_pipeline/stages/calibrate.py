@@ -27,14 +27,14 @@ def calibrate_once(out: Path, manifest_name: str, config: Config) -> float | Non
         from gramtable_pipeline.calibration.fitting import calibrate
         from gramtable_pipeline.models.causal import load_model
 
-        with progress.step("calibrate") as step:
+        with progress.timed("calibrate") as activity:
             try:
                 model = load_model(config.model)
             except Error as error:
                 raise Error(f"The new table can't be calibrated (ingest.held_out=0 skips that). {error}") from error
             known = calibration_for(model, reader.generation.calibrations())
             if known and all(known.figures.get(key) == value for key, value in asdict(config.calibrate).items()):
-                step.result = "reused"
+                activity.result = "reused"
                 return None
-            calibrate(model, reader, config.calibrate, step)
-        return step.seconds
+            calibrate(model, reader, config.calibrate, activity)
+        return activity.seconds

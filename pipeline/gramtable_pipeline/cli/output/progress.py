@@ -1,4 +1,4 @@
-"""Progress on stderr: a line when a step ends, and signs of life while it runs."""
+"""Progress on stderr: a line when an activity ends, and a heartbeat while it runs."""
 
 import sys
 import threading
@@ -14,7 +14,9 @@ _CLEAR_LINE = "\r\033[K"
 
 
 @dataclass(eq=False)
-class Step:
+class Activity:
+    """Something that takes time. `detail` is shown while it runs, and `result` when it has ended."""
+
     name: str
     detail: Callable[[], str] = str
     result: str = ""
@@ -30,20 +32,21 @@ def say(message: str) -> None:
     print(_CLEAR_LINE * sys.stderr.isatty() + message, file=sys.stderr, flush=True)
 
 
-_running: list[Step] = []
+_running: list[Activity] = []
 
 
 @contextmanager
-def step(name: str, detail: Callable[[], str] = str) -> Iterator[Step]:
-    with signs_of_life(name, detail) as current:
+def timed(name: str, detail: Callable[[], str] = str) -> Iterator[Activity]:
+    """Shows a heartbeat during the block, and then a line with its seconds and its result."""
+    with heartbeat(name, detail) as current:
         yield current
     say(f"{name:<10}{current.seconds:6.1f} s  {current.result}")
 
 
 @contextmanager
-def signs_of_life(name: str, detail: Callable[[], str] = str) -> Iterator[Step]:
-    """Of several inside each other, only the innermost shows."""
-    current, finished = Step(name, detail), threading.Event()
+def heartbeat(name: str, detail: Callable[[], str] = str) -> Iterator[Activity]:
+    """Prints the time so far at intervals during the block. Of nested heartbeats, only the innermost shows."""
+    current, finished = Activity(name, detail), threading.Event()
     terminal = sys.stderr.isatty()
 
     def tick() -> None:
