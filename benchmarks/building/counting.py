@@ -13,7 +13,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from benchmarks.building.common import MIN_COUNT, lazy_build, race, summary
-from gramtable_pipeline.mining.ngrams import Plan
+from gramtable_pipeline.mining.ngrams import NgramSpec
 from gramtable_pipeline.spark.frames import batch_of, map_batches, token_stream
 from gramtable_pipeline.spark.session import uri
 from gramtable_pipeline.stages.mine import mine
@@ -62,8 +62,8 @@ def run(corpus: str, scratch: Path, repeats: int) -> None:
     duckdb.read_parquet(str(scratch / "flat.parquet")).create_view("flat")
 
     def miner(with_continuations: bool) -> Callable[[], tuple[int, ...]]:
-        plan = Plan(build.vocabulary.info.vocab_size, ORDERS, MIN_COUNT, with_continuations)
-        return lambda: summary(mine(documents, plan, tokens, build.sizing))
+        spec = NgramSpec(build.vocabulary.info.vocab_size, ORDERS, MIN_COUNT, with_continuations)
+        return lambda: summary(mine(documents, spec, tokens, build.sizing))
 
     def suffix_array() -> None:
         tokengrams.InMemoryIndex.from_token_file(str(scratch / "tokens.bin"), vocab=1 << 16)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.building.common import MIN_COUNT, lazy_build, race, summary
-from gramtable_pipeline.mining.ngrams import Plan
+from gramtable_pipeline.mining.ngrams import NgramSpec
 from gramtable_pipeline.spark.session import uri
 from gramtable_pipeline.stages.mine import mine
 
@@ -23,8 +23,8 @@ def run(corpus: str, scratch: Path, repeats: int) -> None:
     def miner(prunes: bool) -> Callable[[], tuple[int, ...]]:
         def count() -> tuple[int, ...]:
             before = _shuffled_bytes(build.spark)
-            plan = Plan(build.vocabulary.info.vocab_size, range(1, 6), MIN_COUNT, prunes=prunes)
-            result = summary(mine(documents, plan, tokens, build.sizing))
+            spec = NgramSpec(build.vocabulary.info.vocab_size, range(1, 6), MIN_COUNT, prunes=prunes)
+            result = summary(mine(documents, spec, tokens, build.sizing))
             shuffled[prunes] = (_shuffled_bytes(build.spark) - before) / tokens
             return result
 

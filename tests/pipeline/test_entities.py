@@ -13,7 +13,7 @@ from gramtable_pipeline.entities.spans import capitalised_spans
 from gramtable_pipeline.entities.words import Words
 from gramtable_pipeline.mining.filters import BitFilter
 from gramtable_pipeline.mining.names import NameFilter
-from gramtable_pipeline.mining.ngrams import Plan, merge_runs
+from gramtable_pipeline.mining.ngrams import NgramSpec, merge_runs
 from tests.support import tiny
 from tests.support.files import table_contents, write_jsonl
 from tests.support.naive import NaiveTable, passages_of
@@ -43,8 +43,8 @@ def test_capitalised_spans(text, spans):
 @pytest.mark.parametrize("seed", range(10))
 def test_the_filter_lets_every_occurrence_through(seed):
     generator = np.random.default_rng(seed)
-    plan = Plan([3, 300_000][seed % 2], range(1, 3), 1)
-    stream = np.append(generator.choice([-1, 0, plan.vocab_size - 1], 400, p=[0.03, 0.77, 0.2]), -1).astype("<i4")
+    spec = NgramSpec([3, 300_000][seed % 2], range(1, 3), 1)
+    stream = np.append(generator.choice([-1, 0, spec.vocab_size - 1], 400, p=[0.03, 0.77, 0.2]), -1).astype("<i4")
     passages = [[int(token) for token in piece.split()] for piece in " ".join(map(str, stream)).split("-1")]
     naive = NaiveTable(passages, 16, 1)
     names = random.Random(seed).sample([phrase for phrase in naive.phrases if len(phrase) > 2], 30)
@@ -52,8 +52,8 @@ def test_the_filter_lets_every_occurrence_through(seed):
     for name in names:
         name_filter.add(np.array([name]))
     found = {}
-    for run in name_filter.runs_in(stream, plan, 3):
-        tokens, counts, _ = merge_runs([run], plan)
+    for run in name_filter.runs_in(stream, spec, 3):
+        tokens, counts, _ = merge_runs([run], spec)
         found |= zip(map(tuple, tokens.tolist()), counts.tolist(), strict=True)
     assert {name: found[name] for name in names} == {name: naive.counts[name] for name in names}
     assert len(found) < 2 * len(names)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gramtable_pipeline.mining.filters import BitFilter, hashes_of
-from gramtable_pipeline.mining.ngrams import Plan, count_chunk, merge_runs
+from gramtable_pipeline.mining.ngrams import NgramSpec, count_chunk, merge_runs
 from gramtable_pipeline.mining.packing import sort_order
 from tests.support.naive import NaiveTable
 
@@ -19,12 +19,12 @@ def random_passages(random, vocab_size):
     return [random.choice(alphabet, random.choice([0, 1, 3, 200]), p=weights).tolist() for _ in range(20)]
 
 
-def mined(passages, plan, partitions, trigrams=None):
+def mined(passages, spec, partitions, trigrams=None):
     groups = defaultdict(list)
     for first in range(partitions):
-        for run in count_chunk(stream_of(passages[first::partitions]), plan, partitions, trigrams):
+        for run in count_chunk(stream_of(passages[first::partitions]), spec, partitions, trigrams):
             groups[run.order, run.bucket].append(run)
-    return [merge_runs(runs, plan) for runs in groups.values()]
+    return [merge_runs(runs, spec) for runs in groups.values()]
 
 
 @pytest.mark.parametrize("partitions", [1, 7])
@@ -34,7 +34,9 @@ def test_counts_and_continuations_equal_a_naive_counters(seed, vocab_size, parti
     passages = random_passages(np.random.default_rng([seed, vocab_size]), vocab_size)
     max_order, min_count = ((5, 2), (3, 1), (9, 3), (1, 2))[seed]
     naive, found = NaiveTable(passages, max_order, min_count), []
-    for tokens, counts, following in mined(passages, Plan(vocab_size, range(1, max_order + 1), min_count), partitions):
+    for tokens, counts, following in mined(
+        passages, NgramSpec(vocab_size, range(1, max_order + 1), min_count), partitions
+    ):
         pairs = iter(zip(following.tokens.tolist(), following.counts.tolist(), strict=True))
         for row, phrase in enumerate(map(tuple, tokens.tolist())):
             found.append(phrase)
@@ -48,7 +50,7 @@ def test_counts_and_continuations_equal_a_naive_counters(seed, vocab_size, parti
 def test_counting_some_orders_without_continuations():
     passages = random_passages(np.random.default_rng(0), 49_152)
     naive = NaiveTable(passages, 3)
-    results = mined(passages, Plan(49_152, range(2, 4), 2, with_continuations=False), 3)
+    results = mined(passages, NgramSpec(49_152, range(2, 4), 2, with_continuations=False), 3)
     found = {tuple(phrase): n for tokens, counts, _ in results for phrase, n in zip(tokens, counts, strict=True)}
     assert found == {phrase: naive.counts[phrase] for phrase in naive.phrases if len(phrase) > 1}
 
@@ -58,7 +60,7 @@ def test_pruning_by_rare_trigrams_changes_no_count(seed):
     passages, trigrams = random_passages(np.random.default_rng(seed), 250_002), BitFilter.empty(0)
     naive = NaiveTable(passages, 7)
     trigrams.add(hashes_of(list(np.array([phrase for phrase in naive.phrases if len(phrase) == 3]).T)))
-    results = mined(passages, Plan(250_002, range(4, 8), 2), 3, trigrams)
+    results = mined(passages, NgramSpec(250_002, range(4, 8), 2), 3, trigrams)
     found = {tuple(phrase): n for tokens, counts, _ in results for phrase, n in zip(tokens, counts, strict=True)}
     assert found == {phrase: naive.counts[phrase] for phrase in naive.phrases if len(phrase) > 3}
 
@@ -67,7 +69,7 @@ def test_a_token_that_is_half_the_corpus_does_not_swamp_a_bucket():
     random = np.random.default_rng(0)
     tokens = np.where(random.random(200_000) < 0.5, 7, random.integers(0, 1000, 200_000))
     sizes = np.zeros(7)
-    for run in count_chunk(stream_of([tokens]), Plan(1000, range(1, 6), 2), 7):
+    for run in count_chunk(stream_of([tokens]), NgramSpec(1000, range(1, 6), 2), 7):
         sizes[run.bucket] += len(run.keys)
     assert sizes.max() < 1.2 * sizes.mean()
 

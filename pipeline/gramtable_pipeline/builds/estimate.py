@@ -15,7 +15,7 @@ from gramtable.states.binding import format_for
 from gramtable.states.running import check_recurrent, read
 from gramtable_pipeline.cli.output import progress
 from gramtable_pipeline.config import Config
-from gramtable_pipeline.mining.ngrams import Counted, Plan, count_chunk, merge_runs
+from gramtable_pipeline.mining.ngrams import Counted, NgramSpec, count_chunk, merge_runs
 from gramtable_pipeline.models import encoder
 from gramtable_pipeline.models.causal import context_length, load_model, load_model_config
 from gramtable_pipeline.sources.sampling import sample_of
@@ -55,9 +55,9 @@ def estimate(config: Config, sources: list[Source]) -> dict[str, Any]:
         if config.kind == "states":
             activity.result = f"{1 / scale:.1%} of the text"
             return _states(config, np.diff(vocabulary.encode(texts).offsets) - 1, scale)
-        plan = Plan(vocabulary.info.vocab_size, range(1, config.mine.max_order + 1), config.mine.min_count)
-        counted, counting = _timed(lambda: _counted(stream, plan))
-        mined = _grown(stream, plan, sum(len(found.counts) for found in counted), scale)
+        spec = NgramSpec(vocabulary.info.vocab_size, range(1, config.mine.max_order + 1), config.mine.min_count)
+        counted, counting = _timed(lambda: _counted(stream, spec))
+        mined = _grown(stream, spec, sum(len(found.counts) for found in counted), scale)
         entries, tokens = min(mined, config.rank.max_entries or mined), round(scale * (stream != BOUNDARY).sum())
         phrases = vocabulary.tokenizer().decode_batch(
             stream[stream >= 0][: 3 * _SAMPLED_PHRASES].reshape(-1, 1).tolist()
@@ -108,13 +108,13 @@ def _timed(work: Callable[[], T]) -> tuple[T, float]:
     return work(), time.perf_counter() - started
 
 
-def _counted(stream: Array, plan: Plan) -> list[Counted]:
-    return [merge_runs([run], plan) for run in count_chunk(np.append(stream, BOUNDARY), plan, buckets=1)]
+def _counted(stream: Array, spec: NgramSpec) -> list[Counted]:
+    return [merge_runs([run], spec) for run in count_chunk(np.append(stream, BOUNDARY), spec, buckets=1)]
 
 
-def _grown(stream: Array, plan: Plan, entries: int, scale: float) -> int:
+def _grown(stream: Array, spec: NgramSpec, entries: int, scale: float) -> int:
     """Heaps' law, with the exponent and its bend taken from a quarter, a half and all of the sample."""
-    quarter, half = (1 + sum(len(found.counts) for found in _counted(stream[: len(stream) // n], plan)) for n in (4, 2))
+    quarter, half = (1 + sum(len(found.counts) for found in _counted(stream[: len(stream) // n], spec)) for n in (4, 2))
     exponent, doublings = math.log2((1 + entries) / half), math.log2(scale)
     bend = np.clip(math.log2(half / quarter) - exponent, 0, _MOST_BEND)
     return int(entries * 2 ** (doublings * (exponent - bend * (1 + doublings) / 2)))

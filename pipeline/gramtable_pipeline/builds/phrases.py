@@ -9,7 +9,7 @@ from pyspark.sql import DataFrame
 from gramtable_pipeline.builds.corpus import TableBuild, summed
 from gramtable_pipeline.config import Config
 from gramtable_pipeline.entities.tagger import check_tagger
-from gramtable_pipeline.mining.ngrams import Plan
+from gramtable_pipeline.mining.ngrams import NgramSpec
 from gramtable_pipeline.models.encoder import check_encoder
 from gramtable_pipeline.stages import calibrate, embed, entities, mine, rank, select, write
 from gramtable_pipeline.store import publishing
@@ -52,11 +52,11 @@ class PhraseBuild(TableBuild):
     @cached_property
     def mine(self) -> Output:
         settings = self.config.mine
-        plan = Plan(self.vocabulary.info.vocab_size, range(1, settings.max_order + 1), settings.min_count)
+        spec = NgramSpec(self.vocabulary.info.vocab_size, range(1, settings.max_order + 1), settings.min_count)
 
         def run() -> DataFrame:
             names = self._read(schemas.NAMES, self.entities) if self.entities else None
-            return mine.mine(self._counted(), plan, self.select.counts["tokens"], self.sizing, names)
+            return mine.mine(self._counted(), spec, self.select.counts["tokens"], self.sizing, names)
 
         key = fingerprint(self.select.fingerprint, self.entities and self.entities.fingerprint, settings)
         return self._stage("mine", key, run, lambda mined: mine.count_mined(mined, settings.min_count))

@@ -10,7 +10,7 @@ from itertools import count
 import numpy as np
 
 from gramtable_pipeline.mining.filters import BitFilter, extend, hashes_of
-from gramtable_pipeline.mining.ngrams import Counted, Plan, Run, sorted_runs
+from gramtable_pipeline.mining.ngrams import Counted, NgramSpec, Run, sorted_runs
 from gramtable_pipeline.mining.packing import buckets_of, rows_by_bucket
 from gramtable_schemas.arrays import Array, Ragged
 from gramtable_schemas.keys import BOUNDARY, MAX_PHRASE_TOKENS
@@ -26,11 +26,11 @@ def by_length(names: Ragged) -> Iterator[tuple[Array, Array]]:
             yield rows, names.values[names.offsets[rows, None] + np.arange(length)]
 
 
-def name_runs(names: Array, ceilings: Array, plan: Plan, buckets: int) -> Iterator[Run]:
+def name_runs(names: Array, ceilings: Array, spec: NgramSpec, buckets: int) -> Iterator[Run]:
     """Names of one length, cut up for the buckets that their occurrences go to."""
     order = names.shape[1]
-    packed = plan.packing(order).pack_rows(np.column_stack([names, np.full(len(names), plan.end)]))
-    for bucket, rows in rows_by_bucket(buckets_of(plan.phrase_words(order, packed), buckets)):
+    packed = spec.packing(order).pack_rows(np.column_stack([names, np.full(len(names), spec.end)]))
+    for bucket, rows in rows_by_bucket(buckets_of(spec.phrase_words(order, packed), buckets)):
         yield Run(order, bucket, _comparable(names[rows]).tobytes(), ceilings[rows].astype(np.int64).tobytes())
 
 
@@ -67,9 +67,9 @@ class NameFilter:
                 self._bits.add(hashes)
         self._bits.add(hashes * _WHOLE)
 
-    def runs_in(self, stream: Array, plan: Plan, buckets: int) -> Iterator[Run]:
+    def runs_in(self, stream: Array, spec: NgramSpec, buckets: int) -> Iterator[Run]:
         """`stream` ends in a boundary."""
-        padded = np.append(np.where(stream == BOUNDARY, plan.end, stream), [plan.end] * (MAX_PHRASE_TOKENS + 1))
+        padded = np.append(np.where(stream == BOUNDARY, spec.end, stream), [spec.end] * (MAX_PHRASE_TOKENS + 1))
         padded = padded.astype(np.uint32)
         hashes = hashes_of([padded[place:][: len(stream)] for place in range(self._shortest)])
         starts = np.arange(len(stream))
@@ -80,5 +80,5 @@ class NameFilter:
                 return
             windows = padded[starts[self._bits.has(hashes * _WHOLE), None] + np.arange(order + 1)]
             if len(windows):  # one that crosses a boundary equals no name, and is dropped in its bucket
-                yield from sorted_runs(plan.packing(order).pack_rows(windows), order, plan, buckets)
+                yield from sorted_runs(spec.packing(order).pack_rows(windows), order, spec, buckets)
             extend(hashes, padded[starts + order])

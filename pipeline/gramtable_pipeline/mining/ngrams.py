@@ -19,7 +19,9 @@ from gramtable_schemas.keys import BOUNDARY
 
 
 @dataclass(frozen=True)
-class Plan:
+class NgramSpec:
+    """Says which n-grams to count, and how their keys are packed."""
+
     vocab_size: int
     orders: range
     min_count: int
@@ -51,38 +53,38 @@ class Counted(NamedTuple):
     continuations: Continuations | None
 
 
-def count_chunk(stream: Array, plan: Plan, buckets: int, trigrams: BitFilter | None = None) -> Iterator[Run]:
+def count_chunk(stream: Array, spec: NgramSpec, buckets: int, trigrams: BitFilter | None = None) -> Iterator[Run]:
     """`stream` ends in a boundary. Given the frequent `trigrams`, it passes over the n-grams that hold a rare one."""
     is_text = stream != BOUNDARY
-    padded = np.concatenate([np.where(is_text, stream, plan.end), np.full(plan.orders[-1], plan.end)]).astype(np.uint32)
+    padded = np.concatenate([np.where(is_text, stream, spec.end), np.full(spec.orders[-1], spec.end)]).astype(np.uint32)
     starts = is_text.copy()
     columns = [padded[place:][: len(stream)] for place in range(3)]
     is_frequent = trigrams.has(hashes_of(columns)) if trigrams else None
-    for order in range(1, plan.orders[-1] + 1):
+    for order in range(1, spec.orders[-1] + 1):
         starts[: max(len(stream) - order + 1, 0)] &= is_text[order - 1 :]
         if is_frequent is not None and order >= 3:
             starts[: max(len(stream) - order + 3, 0)] &= is_frequent[order - 3 :]
-        if order in plan.orders:
-            yield from sorted_runs(plan.packing(order).pack_windows(padded, starts), order, plan, buckets)
+        if order in spec.orders:
+            yield from sorted_runs(spec.packing(order).pack_windows(padded, starts), order, spec, buckets)
 
 
-def sorted_runs(keys: Words, order: int, plan: Plan, buckets: int) -> Iterator[Run]:
+def sorted_runs(keys: Words, order: int, spec: NgramSpec, buckets: int) -> Iterator[Run]:
     if len(keys) == 1:
         keys[0].sort()
     else:
-        ascending = sort_order(keys, plan.packing(order).widths)
+        ascending = sort_order(keys, spec.packing(order).widths)
         keys = [word[ascending] for word in keys]
     firsts = group_starts(keys)
     counts = np.diff(firsts, append=len(keys[0])).astype(np.uint32)
     keys = [word[firsts] for word in keys]
-    for bucket, rows in rows_by_bucket(buckets_of(plan.phrase_words(order, keys), buckets)):
+    for bucket, rows in rows_by_bucket(buckets_of(spec.phrase_words(order, keys), buckets)):
         yield Run(order, bucket, b"".join(word[rows].tobytes() for word in keys), counts[rows].tobytes())
 
 
-def merge_runs(runs: Sequence[Run], plan: Plan) -> Counted:
+def merge_runs(runs: Sequence[Run], spec: NgramSpec) -> Counted:
     """All the runs of one order and bucket."""
     order = runs[0].order
-    packing = plan.packing(order)
+    packing = spec.packing(order)
     keys = list(np.hstack([np.frombuffer(run.keys, np.uint64).reshape(len(packing.layout), -1) for run in runs]))
     counts = np.concatenate([np.frombuffer(run.counts, np.uint32) for run in runs])
     # NumPy's stable sort finds the runs, and only merges them.
@@ -90,18 +92,18 @@ def merge_runs(runs: Sequence[Run], plan: Plan) -> Counted:
     keys, running = [word[ascending] for word in keys], offsets_of(counts[ascending])
 
     # Most phrases are rare, so drop them before any more work is done on their keys.
-    bounds = np.append(group_starts(plan.phrase_words(order, keys)), len(ascending))
+    bounds = np.append(group_starts(spec.phrase_words(order, keys)), len(ascending))
     phrase_counts = np.diff(running[bounds])
-    frequent = np.flatnonzero(phrase_counts >= plan.min_count)
+    frequent = np.flatnonzero(phrase_counts >= spec.min_count)
     firsts, sizes = bounds[frequent], bounds[frequent + 1] - bounds[frequent]
     tokens = packing.unpack([word[firsts] for word in keys])[:, :order]
-    if not plan.with_continuations:
+    if not spec.with_continuations:
         return Counted(tokens, phrase_counts[frequent], None)
 
     rows = ranges(firsts, sizes)
     owners = np.repeat(np.arange(len(frequent)), sizes)
     following = (keys[-1][rows] & packing.token_mask).view(np.int64)
-    inside = following != plan.end
+    inside = following != spec.end
     continuations = _top_continuations(owners[inside], following[inside], np.diff(running)[rows[inside]], len(frequent))
     return Counted(tokens, phrase_counts[frequent], continuations)
 

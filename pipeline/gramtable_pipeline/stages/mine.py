@@ -12,7 +12,7 @@ from pyspark.sql import functions as F
 
 from gramtable_pipeline.mining.filters import BitFilter, hashes_of
 from gramtable_pipeline.mining.names import BITS_PER_NAME, NameFilter, by_length, name_runs, named
-from gramtable_pipeline.mining.ngrams import Plan, Run, count_chunk, merge_runs
+from gramtable_pipeline.mining.ngrams import NgramSpec, Run, count_chunk, merge_runs
 from gramtable_pipeline.mining.packing import MOST_BUCKETS
 from gramtable_pipeline.spark.frames import Sizing, batch_of, map_batches, map_groups, ragged, token_stream
 from gramtable_schemas.arrays import Array, Ragged
@@ -27,31 +27,33 @@ _BITS_PER_TRIGRAM = 16
 _BITS = pa.schema([("bits", pa.binary())])
 
 
-def mine(documents: DataFrame, plan: Plan, tokens: int, sizing: Sizing, names: DataFrame | None = None) -> DataFrame:
+def mine(
+    documents: DataFrame, spec: NgramSpec, tokens: int, sizing: Sizing, names: DataFrame | None = None
+) -> DataFrame:
     """`names` are the tokens of entities and terms. They give n-grams their kinds, and add the longer phrases."""
     buckets = min(sizing.partitions(tokens, _TOKENS_PER_BUCKET), MOST_BUCKETS)
     streams = documents.select("tokens")
     streams = streams.repartition(sizing.fixed) if sizing.fixed else streams
-    long_names = _filter_of(names, plan.orders.stop) if names else None
-    if not (plan.prunes and plan.min_count > 1 and 3 in plan.orders and 4 in plan.orders):
-        return _counted(streams, plan, buckets, names, long_names)
-    is_short, width = F.length("tokens") <= 4 * 3, token_bytes_for(plan.vocab_size)
-    short_plan, long_plan = (
-        replace(plan, orders=range(plan.orders.start, 4)),
-        replace(plan, orders=range(4, plan.orders.stop)),
+    long_names = _filter_of(names, spec.orders.stop) if names else None
+    if not (spec.prunes and spec.min_count > 1 and 3 in spec.orders and 4 in spec.orders):
+        return _counted(streams, spec, buckets, names, long_names)
+    is_short, width = F.length("tokens") <= 4 * 3, token_bytes_for(spec.vocab_size)
+    short_spec, long_spec = (
+        replace(spec, orders=range(spec.orders.start, 4)),
+        replace(spec, orders=range(4, spec.orders.stop)),
     )
-    short = _counted(streams, short_plan, buckets, names and names.where(is_short)).persist()
+    short = _counted(streams, short_spec, buckets, names and names.where(is_short)).persist()
     trigrams = _filled(
         short.where(F.length("key") == 1 + 3 * width).select("key"),
         _BITS_PER_TRIGRAM,
         lambda bits, batch: bits.add(hashes_of(list(decode_keys(ragged(batch["key"]), width).values.reshape(-1, 3).T))),
     )
-    return short.union(_counted(streams, long_plan, buckets, names and names.where(~is_short), long_names, trigrams))
+    return short.union(_counted(streams, long_spec, buckets, names and names.where(~is_short), long_names, trigrams))
 
 
 def _counted(
     streams: DataFrame,
-    plan: Plan,
+    spec: NgramSpec,
     buckets: int,
     names: DataFrame | None,
     long_names: NameFilter | None = None,
@@ -62,21 +64,21 @@ def _counted(
     def count(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         sought, frequent = filters.value
         for chunk in token_chunks(batches):
-            yield from _rows(count_chunk(chunk, plan, buckets, frequent))
+            yield from _rows(count_chunk(chunk, spec, buckets, frequent))
             if sought:
-                yield from _rows(sought.runs_in(chunk, plan, buckets))
+                yield from _rows(sought.runs_in(chunk, spec, buckets))
 
     def send_names(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
             for kind in pc.unique(batch["kind"]).to_pylist():
                 of_kind = batch.filter(pc.field("kind") == kind)
                 for rows, tokens in _tokens_of(of_kind):
-                    yield from _rows(name_runs(tokens, of_kind["ceiling"].to_numpy()[rows], plan, buckets), kind)
+                    yield from _rows(name_runs(tokens, of_kind["ceiling"].to_numpy()[rows], spec, buckets), kind)
 
     runs = map_batches(streams, count, RUNS)
     if names:
         runs = runs.union(map_batches(names, send_names, RUNS))
-    return map_groups(runs, buckets, ["bucket", "order"], lambda group: _merge(group, plan), MINED)
+    return map_groups(runs, buckets, ["bucket", "order"], lambda group: _merge(group, spec), MINED)
 
 
 def _rows(runs: Iterable[Run], kind: int = 0) -> Iterator[pa.RecordBatch]:
@@ -109,19 +111,19 @@ def _filled(rows: DataFrame, bits_per_row: int, add: Callable[[BitFilter, pa.Rec
     return BitFilter(np.frombuffer(filled[0][0], "u1")) if filled else BitFilter.empty(0)
 
 
-def _merge(group: pa.Table, plan: Plan) -> pa.RecordBatch:
+def _merge(group: pa.Table, spec: NgramSpec) -> pa.RecordBatch:
     by_kind: dict[int, list[Run]] = {}
     for row in group.to_pylist():
         by_kind.setdefault(row.pop("kind"), []).append(Run(**row))
     if 0 not in by_kind:
         return pa.RecordBatch.from_pylist([], MINED)
-    phrases, counts, continuations = counted = merge_runs(by_kind.pop(0), plan)
-    keys, kinds = encode_keys(phrases, token_bytes_for(plan.vocab_size)), np.zeros(len(counts), np.int8)
+    phrases, counts, continuations = counted = merge_runs(by_kind.pop(0), spec)
+    keys, kinds = encode_keys(phrases, token_bytes_for(spec.vocab_size)), np.zeros(len(counts), np.int8)
     for kind, runs in sorted(by_kind.items(), reverse=True):  # an entity that is a term too is an entity
         kinds[named(counted, runs)] = kind
     encoded = encode_continuations(continuations) if continuations else pa.nulls(len(counts), pa.binary())
     merged = batch_of(MINED, key=keys, count=counts, kind=kinds, continuations=encoded)
-    return merged if phrases.shape[1] in plan.orders else merged.filter(kinds > 0)
+    return merged if phrases.shape[1] in spec.orders else merged.filter(kinds > 0)
 
 
 def token_chunks(batches: Iterator[pa.RecordBatch]) -> Iterator[Array]:
