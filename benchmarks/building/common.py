@@ -11,31 +11,35 @@ from pyspark.sql import functions as F
 
 from benchmarks.turns import seconds_in_turns
 from gramtable.pretrained.tokenizer import load_tokenizer
-from gramtable_pipeline.builds.corpus import sources_of
-from gramtable_pipeline.builds.phrases import PhraseBuild
+from gramtable_pipeline.builds.build import sources_of
+from gramtable_pipeline.builds.kinds import KINDS
+from gramtable_pipeline.builds.runner import run_stages, stages_to_run
 from gramtable_pipeline.cli.output.progress import timed
 from gramtable_pipeline.cli.output.wording import columns
 from gramtable_pipeline.config import Config, IngestConfig
-from gramtable_pipeline.store.work import Work
+from gramtable_pipeline.stages.stage import Build
+from gramtable_pipeline.store.work import Output, Work
 
 MIN_COUNT = 2
 
 
-def lazy_build(corpus: str, scratch: Path) -> PhraseBuild:
+def built(corpus: str, scratch: Path, stage: str) -> tuple[Build, Output]:
+    """Builds up to a stage, in a work folder that the benchmarks share."""
     config = Config(input=(corpus,), ingest=IngestConfig(held_out=0))
     work = Work(scratch / "shared", scratch / "unused")
-    return PhraseBuild(config, sources_of(config), work, load_tokenizer(config.model))
+    build = Build(config, sources_of(config), work, load_tokenizer(config.model))
+    return build, run_stages(stages_to_run(KINDS["phrases"], config, stage), build)[stage].outputs[0]
 
 
 def summary(counted: DataFrame) -> tuple[int, ...]:
-    """It forces the work, and shows whether two count the same."""
+    """Sums the counts, which forces the work and shows whether two contenders agree."""
     sums = counted.agg(F.count("*"), F.sum("count"), F.sum(F.col("count") * F.col("count"))).collect()[0]
     counted.sparkSession.catalog.clearCache()
     return tuple(sums)
 
 
 def race(contenders: dict[str, Callable[[], Any]], repeats: int) -> None:
-    """Those that return a result must agree on it."""
+    """Times the contenders in turns. Those that return a result must agree on it."""
     results = set()
 
     def enter(name: str) -> None:

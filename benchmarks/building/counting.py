@@ -12,7 +12,7 @@ from pyspark.ml.feature import NGram
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from benchmarks.building.common import MIN_COUNT, lazy_build, race, summary
+from benchmarks.building.common import MIN_COUNT, built, race, summary
 from gramtable_pipeline.mining.ngrams import NgramSpec
 from gramtable_pipeline.spark.frames import batch_of, map_batches, token_stream
 from gramtable_pipeline.spark.session import uri
@@ -50,11 +50,11 @@ def spark_ml(words: DataFrame) -> DataFrame:
 
 
 def run(corpus: str, scratch: Path, repeats: int) -> None:
-    build = lazy_build(corpus, scratch)
-    documents, tokens = build.spark.read.parquet(uri(build.select.folder)), build.select.counts["tokens"]
+    build, selected = built(corpus, scratch, "select")
+    documents, tokens = build.spark.read.parquet(uri(selected.path)), selected.counts["tokens"]
     map_batches(documents, as_words, WORDS).write.parquet(uri(scratch / "words"))
     words = build.spark.read.parquet(uri(scratch / "words"))
-    stream = token_stream(pq.read_table(build.select.folder)["tokens"])
+    stream = token_stream(pq.read_table(selected.path)["tokens"])
     pq.write_table(
         pa.table({"a": stream, "b": np.roll(stream, -1), "c": np.roll(stream, -2)}), scratch / "flat.parquet"
     )

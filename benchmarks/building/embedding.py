@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow.parquet as pq
 from sentence_transformers import SentenceTransformer
 
-from benchmarks.building.common import lazy_build, race
+from benchmarks.building.common import built, race
 from gramtable_pipeline.config import EmbedConfig
 from gramtable_pipeline.models.encoder import encode
 from gramtable_pipeline.models.precision import supported
@@ -19,8 +19,8 @@ PHRASES = 10_000
 
 
 def run(corpus: str, scratch: Path, repeats: int) -> None:
-    build = lazy_build(corpus, scratch)
-    ranked = pq.read_table(build.rank.folder, columns=["id", "key"], filters=[("id", "<", PHRASES)])
+    build, output = built(corpus, scratch, "rank")
+    ranked = pq.read_table(output.path, columns=["id", "key"], filters=[("id", "<", PHRASES)])
     _, spelled = build.vocabulary.tokens_and_texts(ragged(ranked["key"].combine_chunks()))
     texts = [spelled.run(row).tobytes().decode().strip() for row in range(len(ranked))]
     peer, vectors = SentenceTransformer(EmbedConfig().encoder, device="cpu"), dict[str, Array]()

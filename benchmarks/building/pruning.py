@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from benchmarks.building.common import MIN_COUNT, lazy_build, race, summary
+from benchmarks.building.common import MIN_COUNT, built, race, summary
 from gramtable_pipeline.mining.ngrams import NgramSpec
 from gramtable_pipeline.spark.session import uri
 from gramtable_pipeline.stages.mine import mine
@@ -17,8 +17,8 @@ def _shuffled_bytes(spark: Any) -> int:
 
 
 def run(corpus: str, scratch: Path, repeats: int) -> None:
-    build, shuffled = lazy_build(corpus, scratch), {}
-    documents, tokens = build.spark.read.parquet(uri(build.select.folder)), build.select.counts["tokens"]
+    (build, selected), shuffled = built(corpus, scratch, "select"), {}
+    documents, tokens = build.spark.read.parquet(uri(selected.path)), selected.counts["tokens"]
 
     def miner(prunes: bool) -> Callable[[], tuple[int, ...]]:
         def count() -> tuple[int, ...]:

@@ -7,7 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 from pyspark.sql import functions as F
 
-from benchmarks.building.common import lazy_build, race, summary
+from benchmarks.building.common import built, race, summary
 from benchmarks.building.counting import WORDS, spark_ml
 from gramtable_pipeline.builds.build import run_build
 from gramtable_pipeline.config import load_config
@@ -20,8 +20,8 @@ SETTINGS = ("mine.max_order=3", "mine.entities=none", "embed.max_vectors=0", "in
 def run(corpus: str, scratch: Path, repeats: int) -> None:
     """The peer starts from Parquet that ingest has written, and the build from the corpus's own files. Each build has
     a new work folder, so the workers' caches of words start empty."""
-    build = lazy_build(corpus, scratch)
-    texts, vocabulary = build.spark.read.parquet(uri(build.ingest[0].folder)).select("text"), build.vocabulary
+    build, ingested = built(corpus, scratch, "ingest")
+    texts, vocabulary = build.spark.read.parquet(uri(ingested.path)).select("text"), build.vocabulary
     cores = build.sizing.cores
 
     def tokenize(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

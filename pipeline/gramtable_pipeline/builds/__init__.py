@@ -1,1 +1,1 @@
-"""The stages of each kind of table, in order. A stage runs only if the work folder lacks its output."""
+"""Each kind of table's stages, the runner that runs them, and the estimate of a build."""

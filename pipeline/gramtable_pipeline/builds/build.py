@@ -1,53 +1,64 @@
 """Runs a build from its settings, and publishes the table."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from gramtable.pretrained.tokenizer import load_tokenizer
-from gramtable_pipeline.builds.corpus import TableBuild, claimed_work, sources_of
-from gramtable_pipeline.builds.phrases import PhraseBuild
-from gramtable_pipeline.builds.states import StateBuild
+from gramtable_pipeline.builds.kinds import KINDS
+from gramtable_pipeline.builds.runner import in_order, run_stages, stages_to_run
 from gramtable_pipeline.cli.output import progress
 from gramtable_pipeline.config import Config
 from gramtable_pipeline.inspection.report import write_report
+from gramtable_pipeline.sources.source import Source, find_source
+from gramtable_pipeline.stages.stage import Build
 from gramtable_pipeline.store import publishing
-from gramtable_pipeline.store.work import report_path
+from gramtable_pipeline.store.work import Work, report_path, work_folder
 from gramtable_schemas.errors import Error
-
-_BUILDS: dict[str, type[TableBuild]] = {"phrases": PhraseBuild, "states": StateBuild}
 
 
 def run_build(config: Config, last_stage: str | None = None) -> bool:
-    """Returns whether it got as far as publishing. All that can be checked without Spark is checked first."""
+    """Builds up to `last_stage`, and returns whether it published a table. Checks come before Spark starts."""
     if not config.out or not config.input:
         raise Error("A build needs a corpus and a folder for the table: give --input PATH and --out DIR.")
-    kind = _BUILDS[config.kind]
-    last_stage, sources = last_stage or kind.stages[-1], sources_of(config)
-    if last_stage not in kind.stages:
-        raise Error(f"A table of {config.kind} has no {last_stage} stage. Its stages are: {', '.join(kind.stages)}.")
-    stages = kind.stages[: kind.stages.index(last_stage) + 1]
+    sources, names = sources_of(config), [stage.name for stage in in_order(KINDS[config.kind])]
+    if last_stage and last_stage not in names:
+        raise Error(f"A table of {config.kind} has no {last_stage} stage. Its stages are: {', '.join(names)}.")
     config = replace(
         config,
         model=_located(config.model),
+        ingest=config.ingest if "calibrate" in names else replace(config.ingest, held_out=0),
         mine=replace(config.mine, entity_model=_located(config.mine.entity_model)),
         embed=replace(config.embed, encoder=_located(config.embed.encoder)),
     )
     with publishing.claim(config.table, config.kind):
         tokenizer = load_tokenizer(config.model)
-        config = kind.prepare(config, last_stage)
+        stages = stages_to_run(KINDS[config.kind], config, last_stage)
         with claimed_work(config) as work:
-            build = kind(config, sources, work, tokenizer)
-            for stage in stages:
-                getattr(build, stage)
-            if "write" in stages:
-                publishing.publish(config.table, build.write)
+            if written := run_stages(stages, Build(config, sources, work, tokenizer)).get("write"):
+                publishing.publish(config.table, written.outputs[0].path.name)
                 work.published()
                 _write_report(config.table)
-    return "write" in stages
+    return written is not None
+
+
+def sources_of(config: Config) -> list[Source]:
+    if not config.input:
+        raise Error("A build needs a corpus: give --input PATH.")
+    # The table may lie inside an input folder, and is no part of the corpus.
+    outside = (config.table, work_folder(config.table, config.work), report_path(config.table)) if config.out else ()
+    return [find_source(name, config.ingest, outside) for name in config.input]
+
+
+@contextmanager
+def claimed_work(config: Config) -> Iterator[Work]:
+    with (work := Work(work_folder(config.table, config.work), config.table)).claim():
+        yield work
 
 
 def _write_report(table: Path) -> None:
-    """The table is whole by now, so a report that can't be written is no failure."""
+    """Writes the report if it can. The table is whole by now, so the build doesn't fail if it can't."""
     with progress.timed("report") as activity:
         try:
             write_report(table, report_path(table))
@@ -57,6 +68,6 @@ def _write_report(table: Path) -> None:
 
 
 def _located(model: str) -> str:
-    """Executors, and later readers of the manifest, have other working directories."""
+    """Makes a model's folder absolute, because executors and the manifest's readers work in other directories."""
     folder = Path(model).expanduser()
     return str(folder.resolve()) if model and folder.is_dir() else model

@@ -41,8 +41,7 @@ def _build(arguments: argparse.Namespace) -> Result | None:
     config = load_config(arguments.config, arguments.set)
     config = replace(config, input=tuple(arguments.input or config.input), out=arguments.out or config.out)
     with needs_extra("build", "Building a table"):
-        from gramtable_pipeline.builds.build import run_build
-        from gramtable_pipeline.builds.corpus import sources_of
+        from gramtable_pipeline.builds.build import run_build, sources_of
 
         if arguments.dry_run:
             from gramtable_pipeline.builds.estimate import estimate

@@ -33,7 +33,7 @@ class _Layout:
 
 
 def pack(matrix: StoredMatrix, hashing: Hashing | None, hot_share: float, config: Config) -> None:
-    """`config.input` is the corpus of the profile, if there is to be one."""
+    """Writes and publishes a table of rows. `config.input` is the corpus of the profile, if there is to be one."""
     out, hashing = config.table, hashing or own_hashing(matrix)
     if hashing and hashing.rows > matrix.rows:
         raise Error(f"The hashing addresses {hashing.rows:,} rows, and {matrix.name} has only {matrix.rows:,}.")
@@ -49,8 +49,9 @@ def pack(matrix: StoredMatrix, hashing: Hashing | None, hot_share: float, config
 
 def _profile(matrix: StoredMatrix, hashing: Hashing | None, most: int, config: Config, claims: ExitStack) -> _Layout:
     from gramtable.pretrained.tokenizer import load_tokenizer
-    from gramtable_pipeline.builds.corpus import claimed_work, sources_of
-    from gramtable_pipeline.builds.profile import ProfileBuild
+    from gramtable_pipeline.builds.build import claimed_work, sources_of
+    from gramtable_pipeline.builds.profile import hot_rows
+    from gramtable_pipeline.stages.stage import Build
 
     sources = sources_of(config)
     try:
@@ -62,8 +63,8 @@ def _profile(matrix: StoredMatrix, hashing: Hashing | None, most: int, config: C
     if known and tokenizer.get_vocab_size() > known:
         raise Error(f"The tokenizer of '{config.model}' has more than the matrix's {known:,} tokens. Check --model.")
     config = replace(config, ingest=replace(config.ingest, held_out=0))
-    build = ProfileBuild(hashing, most, config, sources, claims.enter_context(claimed_work(config)), tokenizer)
-    layout = _Layout(hashing, build.hot_ids(), build.counts())
+    build = Build(config, sources, claims.enter_context(claimed_work(config)), tokenizer)
+    layout = _Layout(hashing, *hot_rows(build, hashing, most))
     build.work.published()
     return layout
 

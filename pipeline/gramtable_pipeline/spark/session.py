@@ -12,6 +12,7 @@ from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import StructType
 
+from gramtable_pipeline.spark.interrupts import restoring_interrupt_handler
 from gramtable_pipeline.spark.java import java_home
 from gramtable_schemas.errors import Error
 
@@ -21,15 +22,17 @@ _CGROUP_CPU = Path("/sys/fs/cgroup/cpu.max")
 
 
 def start_session(log: Path) -> SparkSession:
+    """Returns the active session, or starts one. PySpark's handler of Ctrl-C is not kept: see `interruptible`."""
     if active := SparkSession.getActiveSession():
         return active
     builder = SparkSession.builder.appName("gramtable")
     if "PYSPARK_GATEWAY_PORT" in os.environ:  # started by spark-submit, whose settings stand
-        return builder.getOrCreate()
+        with restoring_interrupt_handler():
+            return builder.getOrCreate()
     os.environ["JAVA_HOME"] = str(java_home())
     os.environ["PYSPARK_PYTHON"] = sys.executable
     os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
-    with _stderr_to(log):
+    with _stderr_to(log), restoring_interrupt_handler():
         return builder.config(map=_local_settings()).getOrCreate()
 
 
@@ -66,7 +69,7 @@ def _core_count() -> int:
 
 @contextmanager
 def _stderr_to(log: Path) -> Iterator[None]:
-    """The JVM and its workers inherit the log as their stderr, and keep it after ours is back."""
+    """Sends stderr to a file during the block. The JVM and its workers inherit that, and keep it afterwards."""
     sys.stderr.flush()
     saved = os.dup(2)
     try:
@@ -79,7 +82,7 @@ def _stderr_to(log: Path) -> Iterator[None]:
 
 
 def uri(path: Path) -> str:
-    """Executors open the same paths with plain file calls, so Spark must not look on HDFS."""
+    """Names a path as local, because executors open it with plain file calls and Spark would look on HDFS."""
     return f"file://{path}"
 
 
@@ -88,9 +91,11 @@ def read_parquet(spark: SparkSession, schema: StructType | str, *folders: Path) 
 
 
 def task_progress(spark: SparkSession) -> str:
-    tracker = spark.sparkContext.statusTracker()
-    stages = [info for stage in tracker.getActiveStageIds() if (info := tracker.getStageInfo(stage))]
-    return ", ".join(f"{info.numCompletedTasks} of {info.numTasks} tasks" for info in stages)
+    with suppress(Py4JError, OSError):  # if the JVM is gone, the stage reports it
+        tracker = spark.sparkContext.statusTracker()
+        stages = [info for stage in tracker.getActiveStageIds() if (info := tracker.getStageInfo(stage))]
+        return ", ".join(f"{info.numCompletedTasks} of {info.numTasks} tasks" for info in stages)
+    return ""
 
 
 @contextmanager

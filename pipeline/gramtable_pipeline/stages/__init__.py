@@ -1,1 +1,1 @@
-"""The stages of a build. Each is a function from DataFrames and settings to a DataFrame."""
+"""The stages of a build, one in each module, and what they are declared with."""

@@ -1,34 +1,32 @@
 """Ranked phrases → a vector for each of those most worth one."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from gramtable_pipeline.config import EmbedConfig
 from gramtable_pipeline.models import encoder
 from gramtable_pipeline.spark import gpus
 from gramtable_pipeline.spark.frames import Sizing, batch_of, cells, map_batches, number_rows, ragged
 from gramtable_pipeline.stages.rank import PHRASES_PER_TASK
+from gramtable_pipeline.stages.sinks import Parquet
+from gramtable_pipeline.stages.stage import Build, Context, Stage
 from gramtable_pipeline.tokens.vocabulary import Vocabulary
 from gramtable_schemas.rows import encode_vectors, vector_format
 from gramtable_schemas.stages import EMBEDDED
 
 _VECTORS_PER_TASK = 10_000
 _MOST_TASKS_PER_CORE = 32
+_CACHED_BUILDS = 3  # the latest so many builds' vectors are searched for known phrases
 
 
-def embed(
-    ranked: DataFrame,
-    known: DataFrame | None,
-    config: EmbedConfig,
-    vocabulary: Vocabulary,
-    entries: int,
-    sizing: Sizing,
-) -> DataFrame:
-    """`known` are earlier outputs of the same encoder."""
+def _embed(context: Context) -> DataFrame:
+    """Encodes the chosen phrases, but for those that the same encoder has encoded in an earlier build."""
+    config, vocabulary, sizing = context.config.embed, context.vocabulary, context.sizing
+    ranked, entries, known = context.read("rank"), context.counts("rank")["entries"], context.cached(_CACHED_BUILDS)
 
     def encode(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
@@ -49,7 +47,7 @@ def embed(
 
 
 def _choose(ranked: DataFrame, vectors: int, vocabulary: Vocabulary, entries: int, sizing: Sizing) -> DataFrame:
-    """Entities and terms, then multi-token n-grams, then single tokens, which the model embeds itself."""
+    """Gives slots to entities and terms, then multi-token n-grams, then single tokens, which the model embeds too."""
     if vectors == entries:
         return ranked.select(F.col("id").alias("slot"), "id", "key")
     partitions, is_ngram = sizing.partitions(vectors, PHRASES_PER_TASK), F.col("kind") == 0
@@ -60,6 +58,25 @@ def _choose(ranked: DataFrame, vectors: int, vocabulary: Vocabulary, entries: in
     return number_rows(chosen.select("id", "key"), "slot", partitions, F.col("id"))
 
 
-def count_embedded(embedded: DataFrame) -> dict[str, Any]:
+def _count(embedded: DataFrame, _: Context) -> dict[str, Any]:
     vectors, last_id, row_bytes = embedded.agg(F.count("*"), F.max("id"), F.max(F.length("row"))).collect()[0]
     return {"vectors": vectors, "layout": {"row_bytes": row_bytes, "slot_is_id": last_id == vectors - 1}}
+
+
+def _encoding(build: Build) -> tuple[Any, ...]:
+    """Returns all that decides one phrase's vector."""
+    config = build.config.embed
+    return build.vocabulary.info.fingerprint, replace(config, max_vectors=0), build.model_version(config.encoder)
+
+
+STAGE = Stage(
+    name="embed",
+    version=1,
+    inputs=("rank",),
+    settings=("embed",),
+    cache_key=_encoding,
+    enabled=lambda config: config.embed.max_vectors > 0,
+    check=lambda config: encoder.check_encoder(config.embed.encoder),
+    run=_embed,
+    output=Parquet(EMBEDDED, _count),
+)

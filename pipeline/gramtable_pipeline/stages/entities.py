@@ -2,20 +2,21 @@
 
 from array import array
 from collections.abc import Iterator
-from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from gramtable_pipeline.config import MineConfig
+from gramtable_pipeline.config import Config, MineConfig
 from gramtable_pipeline.entities import evidence, tagger
 from gramtable_pipeline.entities.judging import judge_beginnings, judge_ends
 from gramtable_pipeline.entities.words import Words, last_words
 from gramtable_pipeline.mining.packing import MOST_BUCKETS
 from gramtable_pipeline.spark import gpus
-from gramtable_pipeline.spark.frames import Sizing, batch_of, map_batches, map_groups, slices
+from gramtable_pipeline.spark.frames import batch_of, map_batches, map_groups, slices
+from gramtable_pipeline.stages.sinks import Parquet
+from gramtable_pipeline.stages.stage import Build, Context, Stage
 from gramtable_pipeline.tokens.vocabulary import Vocabulary, encode_in_context
 from gramtable_schemas.stages import CELLS, NAMES, VERDICTS
 
@@ -26,16 +27,11 @@ _MID_SENTENCE = "a "
 _NESTED_FACTOR = 3  # in mid-sentence, a name may be part of longer ones twice as often as it stands alone
 
 
-class Corpus(NamedTuple):
-    ingested: DataFrame
-    selected: DataFrame
-    text_bytes: int
-    tokens: int
-
-
-def find_names(corpus: Corpus, config: MineConfig, vocabulary: Vocabulary, sizing: Sizing) -> DataFrame:
-    buckets = min(sizing.partitions(corpus.text_bytes, _BYTES_PER_BUCKET), MOST_BUCKETS)
-    sampled_share, tokens = config.entity_sample / corpus.text_bytes, corpus.tokens
+def _find_names(context: Context) -> DataFrame:
+    config, vocabulary, sizing = context.config.mine, context.vocabulary, context.sizing
+    text_bytes, tokens = context.counts("ingest")["bytes"], context.counts("select")["tokens"]
+    buckets = min(sizing.partitions(text_bytes, _BYTES_PER_BUCKET), MOST_BUCKETS)
+    sampled_share = config.entity_sample / text_bytes
 
     def gather(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for chunk in (chunk for batch in batches for chunk in slices(batch, "text", _CHUNK_BYTES)):
@@ -51,17 +47,17 @@ def find_names(corpus: Corpus, config: MineConfig, vocabulary: Vocabulary, sizin
     def by_last_word(group: pa.Table) -> pa.RecordBatch:
         return _spellings(judge_ends(group, tokens), vocabulary)
 
-    tasks = sizing.partitions(corpus.text_bytes, _BYTES_PER_TASK)
-    tasks = gpus.tasks_for(corpus.ingested.sparkSession, tasks) if config.entities == "model" else tasks
-    cells = map_batches(_counted_documents(corpus, tasks), gather, CELLS)
+    tasks = sizing.partitions(text_bytes, _BYTES_PER_TASK)
+    tasks = gpus.tasks_for(context.build.spark, tasks) if config.entities == "model" else tasks
+    cells = map_batches(_counted_texts(context, tasks), gather, CELLS)
     verdicts = map_groups(cells, buckets, ["bucket"], by_first_word, VERDICTS)
     return map_groups(verdicts, buckets, ["bucket"], by_last_word, NAMES)
 
 
-def _counted_documents(corpus: Corpus, partitions: int) -> DataFrame:
-    """Each once. Copies may differ in their titles and links."""
-    held_out = F.broadcast(corpus.selected.where(F.col("role") != "counted").select("hash"))
-    documents = corpus.ingested.where(F.col("hash").isNotNull()).join(held_out, "hash", "left_anti")
+def _counted_texts(context: Context, partitions: int) -> DataFrame:
+    """Reads each counted document's text once, with the title and links of one of its copies."""
+    held_out = F.broadcast(context.read("select").where(F.col("role") != "counted").select("hash"))
+    documents = context.read("ingest").where(F.col("hash").isNotNull()).join(held_out, "hash", "left_anti")
     marks = F.max(F.array_append("names", F.col("title"))).alias("names")
     return documents.repartition(partitions, "hash").groupBy("hash").agg(F.first("text").alias("text"), marks)
 
@@ -80,7 +76,7 @@ def _evidence_in(documents: pa.RecordBatch, config: MineConfig, sampled_share: f
 
 
 def _spellings(names: pa.Table, vocabulary: Vocabulary) -> pa.RecordBatch:
-    """A name has other tokens after a space than at the start of a line, where a term may also gain a capital."""
+    """Tokenizes each name after a space and at the start of a line, where a term may also gain a capital."""
     tokenizer, texts = vocabulary.tokenizer(), names["text"].to_pylist()
     capitalised = [text[0].upper() + text[1:] if text[0].islower() else None for text in texts]
     at_line_start = pa.concat_tables(
@@ -96,5 +92,25 @@ def _spellings(names: pa.Table, vocabulary: Vocabulary) -> pa.RecordBatch:
     return pa.concat_batches(batches)
 
 
-def count_names(names: DataFrame) -> dict[str, Any]:
-    return {"spellings_to_count": names.count()}
+def _tagger_version(build: Build) -> list[str] | str | None:
+    config = build.config.mine
+    return build.model_version(config.entity_model) if config.entities == "model" else None
+
+
+def _check(config: Config) -> None:
+    if config.mine.entities == "model":
+        tagger.check_tagger(config.mine.entity_model)
+
+
+STAGE = Stage(
+    name="entities",
+    version=1,
+    inputs=("ingest", "select"),
+    settings=("mine",),
+    ignored_settings=("mine.max_order",),
+    external=_tagger_version,
+    enabled=lambda config: config.mine.entities != "none",
+    check=_check,
+    run=_find_names,
+    output=Parquet(NAMES, lambda names, _: {"spellings_to_count": names.count()}),
+)

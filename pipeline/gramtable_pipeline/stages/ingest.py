@@ -7,18 +7,19 @@ from typing import Any
 
 import pyarrow as pa
 import xxhash
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from gramtable_pipeline.cli.output import progress
 from gramtable_pipeline.cli.output.wording import printable
-from gramtable_pipeline.config import IngestConfig
 from gramtable_pipeline.sources.limits import PART_BYTES
 from gramtable_pipeline.sources.reading import read_part
 from gramtable_pipeline.sources.records import Document, Malformed, Part, Record, Skipped
 from gramtable_pipeline.sources.tally import SHOWN_MALFORMED, FileTally, Tally, describe_malformed, giving_up_early
-from gramtable_pipeline.spark.frames import Sizing, map_batches
+from gramtable_pipeline.spark.frames import map_batches
 from gramtable_pipeline.spark.session import uri
+from gramtable_pipeline.stages.sinks import Parquet
+from gramtable_pipeline.stages.stage import Context, Stage
 from gramtable_schemas.stages import INGESTED
 
 _BATCH_CHARACTERS = 8 << 20
@@ -26,8 +27,10 @@ _ROW_OVERHEAD = 200
 _OPENING_COST_BYTES = 4096
 
 
-def ingest(spark: SparkSession, parts: list[Part], config: IngestConfig, sizing: Sizing) -> DataFrame:
-    tasks = max(1, min(len(parts), sizing.partitions(sum(part.size for part in parts), PART_BYTES)))
+def _ingest(context: Context) -> DataFrame:
+    assert context.source
+    spark, parts, config = context.build.spark, context.source.parts, context.config.ingest
+    tasks = max(1, min(len(parts), context.sizing.partitions(sum(part.size for part in parts), PART_BYTES)))
     shares = spark.sparkContext.broadcast(_share_out(parts, tasks))
 
     def read(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -47,7 +50,7 @@ def ingest(spark: SparkSession, parts: list[Part], config: IngestConfig, sizing:
 
 
 def _share_out(parts: list[Part], tasks: int) -> list[list[Part]]:
-    """The largest first, each to the task that has least so far."""
+    """Deals parts out to tasks: the largest first, each to the task that has least so far."""
     shares: list[list[Part]] = [[] for _ in range(tasks)]
     loads = [(0, task) for task in range(tasks)]
     for part in sorted(parts, key=lambda part: -part.size):
@@ -65,8 +68,10 @@ def _row(record: Record) -> dict[str, Any]:
     return {"position": printable(record.position), "reason": printable(record.reason)}
 
 
-def count_ingested(ingested: DataFrame, source: str, config: IngestConfig, set_aside: Path) -> dict[str, Any]:
-    """Also lists the malformed records in the folder `set_aside`, and refuses too many."""
+def _count(ingested: DataFrame, context: Context) -> dict[str, Any]:
+    """Counts the records by what became of them, lists the malformed ones in the work folder, and refuses too many."""
+    assert context.source
+    context.source.check_unchanged()
     tally, text_bytes = Tally(), 0
     kinds = ingested.groupBy("skipped").agg(F.count("*"), F.count("reason"), F.sum(F.octet_length("text")))
     for skipped, records, malformed, size in kinds.collect():
@@ -75,7 +80,7 @@ def count_ingested(ingested: DataFrame, source: str, config: IngestConfig, set_a
         else:
             tally.documents, tally.malformed, text_bytes = records - malformed, malformed, size or 0
     if tally.malformed:
-        _set_aside(ingested, set_aside)
+        _set_aside(ingested, context.build.work.use("malformed", context.fingerprint))
         by_file = ingested.groupBy("file").agg(
             F.count("*"),
             F.count("reason").alias("malformed"),
@@ -84,7 +89,7 @@ def count_ingested(ingested: DataFrame, source: str, config: IngestConfig, set_a
         )
         for file, records, malformed, *example in sorted(by_file.where(F.col("malformed") > 0).collect()):
             tally.files[file] = FileTally(records, malformed, Malformed(*example))
-    tally.check(source, config)
+    tally.check(context.source.name, context.config.ingest)
     return {"documents": tally.documents, "bytes": text_bytes} | tally.counts()
 
 
@@ -94,3 +99,14 @@ def _set_aside(ingested: DataFrame, folder: Path) -> None:
     for file, *record in malformed.take(SHOWN_MALFORMED):
         progress.say(f"warning: set aside {describe_malformed(file, Malformed(*record))}")
     progress.say(f"warning: every malformed record is listed in {folder}")
+
+
+STAGE = Stage(
+    name="ingest",
+    version=1,  # also of every reader in sources/
+    settings=("ingest",),
+    ignored_settings=("ingest.held_out",),
+    per_source=True,
+    run=_ingest,
+    output=Parquet(INGESTED, _count),
+)

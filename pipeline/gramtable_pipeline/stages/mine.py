@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -15,11 +16,14 @@ from gramtable_pipeline.mining.names import BITS_PER_NAME, NameFilter, by_length
 from gramtable_pipeline.mining.ngrams import NgramSpec, Run, count_chunk, merge_runs
 from gramtable_pipeline.mining.packing import MOST_BUCKETS
 from gramtable_pipeline.spark.frames import Sizing, batch_of, map_batches, map_groups, ragged, token_stream
+from gramtable_pipeline.stages.select import counted_documents
+from gramtable_pipeline.stages.sinks import Parquet
+from gramtable_pipeline.stages.stage import Context, Stage
 from gramtable_schemas.arrays import Array, Ragged
 from gramtable_schemas.continuations import encode_continuations
 from gramtable_schemas.errors import Error
 from gramtable_schemas.keys import decode_keys, encode_keys, token_bytes_for
-from gramtable_schemas.stages import MINED, RUNS
+from gramtable_schemas.stages import MINED, NAMES, RUNS
 
 _CHUNK_TOKENS = 2 << 20
 _TOKENS_PER_BUCKET = 4 << 20
@@ -27,10 +31,17 @@ _BITS_PER_TRIGRAM = 16
 _BITS = pa.schema([("bits", pa.binary())])
 
 
+def _run(context: Context) -> DataFrame:
+    config, proposed = context.config.mine, [context.read(miner) for miner in context.gathered]
+    spec = NgramSpec(context.vocabulary.info.vocab_size, range(1, config.max_order + 1), config.min_count)
+    names = reduce(lambda a, b: a.union(b), proposed) if proposed else None
+    return mine(counted_documents(context), spec, context.counts("select")["tokens"], context.sizing, names)
+
+
 def mine(
     documents: DataFrame, spec: NgramSpec, tokens: int, sizing: Sizing, names: DataFrame | None = None
 ) -> DataFrame:
-    """`names` are the tokens of entities and terms. They give n-grams their kinds, and add the longer phrases."""
+    """Counts the n-grams, and the `names` that miners proposed. Names give n-grams their kinds, and may be longer."""
     buckets = min(sizing.partitions(tokens, _TOKENS_PER_BUCKET), MOST_BUCKETS)
     streams = documents.select("tokens")
     streams = streams.repartition(sizing.fixed) if sizing.fixed else streams
@@ -127,7 +138,7 @@ def _merge(group: pa.Table, spec: NgramSpec) -> pa.RecordBatch:
 
 
 def token_chunks(batches: Iterator[pa.RecordBatch]) -> Iterator[Array]:
-    """Whole documents, regrouped into streams of about equal length."""
+    """Regroups whole documents into streams of about equal length."""
     pending = np.empty(0, "<i4")
     for batch in batches:
         pending = np.concatenate([pending, token_stream(batch["tokens"])])
@@ -139,10 +150,21 @@ def token_chunks(batches: Iterator[pa.RecordBatch]) -> Iterator[Array]:
         yield pending
 
 
-def count_mined(mined: DataFrame, min_count: int) -> dict[str, Any]:
-    phrases = mined.agg(F.count("*")).collect()[0][0]
+def _count(mined: DataFrame, context: Context) -> dict[str, Any]:
+    phrases, min_count = mined.count(), context.config.mine.min_count
     if phrases == 0:
         raise Error(
             f"No token occurs {min_count} times, so the table would be empty. Add text, or lower mine.min_count."
         )
     return {"phrases": phrases}
+
+
+STAGE = Stage(
+    name="mine",
+    version=1,
+    inputs=("select",),
+    gathers=lambda stage: stage.output.schema is NAMES,  # the miners
+    settings=("mine",),
+    run=_run,
+    output=Parquet(MINED, _count),
+)

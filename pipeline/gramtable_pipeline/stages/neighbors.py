@@ -21,15 +21,16 @@ _ADDED_AT_ONCE = 1 << 16
 
 
 def exact_index(row_format: RowFormat) -> Array:
-    """An empty one, as bytes."""
+    """Serializes an empty index that compares a query with every vector."""
     codes = "Flat" if row_format.dtype == "float32" else "SQfp16"
     return _bytes_of(faiss.index_factory(row_format.dim, f"IDMap,{codes}", faiss.METRIC_INNER_PRODUCT))
 
 
 def index_for(vectors: DataFrame, row_format: RowFormat, count: int) -> Array:
-    """An empty one, as bytes. For many vectors it keeps 4 bits for each two values, and is trained on a sample.
+    """Serializes an empty index that suits this many vectors.
 
-    It has no inverted lists: scanning such codes takes less time than reading them from disk.
+    For many it keeps 4 bits for each two values, and is trained on a sample. It has no inverted lists: scanning such
+    codes takes less time than reading them from disk.
     """
     if count <= _MOST_EXACT:
         return exact_index(row_format)
@@ -42,7 +43,10 @@ def index_for(vectors: DataFrame, row_format: RowFormat, count: int) -> Array:
 
 
 def fill(vectors: DataFrame, empty: Array, row_format: RowFormat, slots: int, folder: Path) -> DataFrame:
-    """`vectors` have a `slot` below `slots`, which decides their shard and their order, an `id` and a `row`."""
+    """Adds vectors to a copy of the `empty` index for each shard, and writes those.
+
+    A vector has an `id`, a `row`, and a `slot` below `slots`, which decides its shard and its order.
+    """
     shared = vectors.sparkSession.sparkContext.broadcast(empty)
 
     def write(shard: int, rows: pa.Table) -> dict[str, File]:

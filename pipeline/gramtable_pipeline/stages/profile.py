@@ -1,7 +1,7 @@
 """Counted documents → how often text touches each row of a hashed matrix, and how many n-grams collide."""
 
 from collections.abc import Iterator
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -9,18 +9,51 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from gramtable_pipeline.spark.frames import Sizing, batch_of, map_batches, number_rows, slices, token_stream
+from gramtable_pipeline.spark.frames import batch_of, map_batches, number_rows, slices, token_stream
+from gramtable_pipeline.stages.select import counted_documents
+from gramtable_pipeline.stages.sinks import Parquet
+from gramtable_pipeline.stages.stage import Context, Stage
 from gramtable_schemas.hashing import Hashing
 from gramtable_schemas.keys import BOUNDARY
-from gramtable_schemas.stages import GRAMS, HOT_ROWS
+from gramtable_schemas.stages import GRAMS, HOT_ROWS, TOUCHES
 
 _BYTES_PER_CALL = 8 << 20
 _TOKENS_PER_TASK = 1 << 20
 _ROWS_PER_TASK = 4 << 20
 
 
-def grams(documents: DataFrame, hashing: Hashing, vocab_size: int, tokens: int, sizing: Sizing) -> DataFrame:
-    """The distinct n-grams of classes, for each order that has a head."""
+def stages(hashing: Hashing, most_rows: int) -> list[Stage[Any]]:
+    """Declares the three stages of a profile. They depend on the matrix, which no setting describes."""
+    return [
+        Stage(
+            name="grams",
+            version=1,
+            inputs=("select",),
+            external=lambda _: hashing,
+            run=partial(_grams, hashing),
+            output=Parquet(GRAMS, partial(_count_grams, hashing)),
+        ),
+        Stage(
+            name="touches",
+            version=1,
+            inputs=("grams",),
+            run=partial(_touches, hashing),
+            output=Parquet(TOUCHES, partial(_count_touches, hashing)),
+        ),
+        Stage(
+            name="hottest",
+            version=1,
+            inputs=("touches",),
+            external=lambda _: most_rows,
+            run=partial(_hottest, most_rows),
+            output=Parquet(HOT_ROWS, _count_hottest),
+        ),
+    ]
+
+
+def _grams(hashing: Hashing, context: Context) -> DataFrame:
+    """Counts the distinct n-grams of classes, for each order that has a head."""
+    documents, vocab_size = counted_documents(context), context.vocabulary.info.vocab_size
     # Digits in an odd base. They tell n-grams apart exactly while they fit 64 bits, and as a hash beyond that.
     digits = np.cumprod([1] + [max(vocab_size, hashing.pad + 1) | 1] * (len(hashing.multipliers) - 1))
     shared = documents.sparkSession.sparkContext.broadcast(hashing)
@@ -36,12 +69,14 @@ def grams(documents: DataFrame, hashing: Hashing, vocab_size: int, tokens: int, 
                 yield batch_of(GRAMS, order=np.full(len(names), order), gram=names, mix=mixes, count=counts)
 
     counted = map_batches(documents.select("tokens"), count, GRAMS)
-    placed = counted.repartition(sizing.partitions(tokens, _TOKENS_PER_TASK), "gram")
+    placed = counted.repartition(
+        context.sizing.partitions(context.counts("select")["tokens"], _TOKENS_PER_TASK), "gram"
+    )
     return placed.groupBy("order", "gram", "mix").agg(F.sum("count").alias("count"))
 
 
-def count_grams(grams: DataFrame, hashing: Hashing) -> dict[str, Any]:
-    """An n-gram is a twin if one other has the same row in every head, so that the model can't tell them apart."""
+def _count_grams(hashing: Hashing, grams: DataFrame, _: Context) -> dict[str, Any]:
+    """Counts the n-grams and the twins: those that share every row with another, and so look alike to the model."""
     by_order = {}
     for order in sorted(set(hashing.orders)):
         rows = [F.pmod("mix", F.lit(size)) for _, size in _heads(hashing, order)]
@@ -51,7 +86,9 @@ def count_grams(grams: DataFrame, hashing: Hashing) -> dict[str, Any]:
     return {"ngrams": sum(counts["ngrams"] for counts in by_order.values()), "by_order": by_order}
 
 
-def touches(grams: DataFrame, hashing: Hashing, ngrams: int, sizing: Sizing) -> DataFrame:
+def _touches(hashing: Hashing, context: Context) -> DataFrame:
+    grams, ngrams, sizing = context.read("grams"), context.counts("grams")["ngrams"], context.sizing
+
     def of_order(order: int) -> DataFrame:
         rows = F.array(*(F.pmod("mix", F.lit(size)) + first for first, size in _heads(hashing, order)))
         return grams.where(F.col("order") == order).withColumn("row", F.explode(rows))
@@ -67,12 +104,12 @@ def touches(grams: DataFrame, hashing: Hashing, ngrams: int, sizing: Sizing) -> 
     )
 
 
-def count_touches(touches: DataFrame, hashing: Hashing, by_order: dict[str, dict[str, int]]) -> dict[str, Any]:
-    """A row with one n-gram names it, so counting those rows tells in how many heads each n-gram is alone."""
+def _count_touches(hashing: Hashing, touches: DataFrame, context: Context) -> dict[str, Any]:
+    """Measures collisions. A row with one n-gram names it, so such rows tell in how many heads each is alone."""
     alone = touches.where(F.col("grams") == 1).groupBy("order", "gram").agg(F.count("*").alias("heads"))
     spread = alone.groupBy("order", "heads").count().collect()
     collisions = {}
-    for order, counts in by_order.items():
+    for order, counts in context.counts("grams")["by_order"].items():
         heads, ngrams = hashing.orders.count(int(order)), counts["ngrams"]
         by_heads = {alone_in: n for own, alone_in, n in spread if own == int(order)}
         collisions[order] = {
@@ -86,8 +123,9 @@ def count_touches(touches: DataFrame, hashing: Hashing, by_order: dict[str, dict
     return {"rows_touched": rows, "lookups": lookups, "collisions": collisions}
 
 
-def hottest(touches: DataFrame, most: int, sizing: Sizing) -> DataFrame:
-    """By falling count. Among equals, an n-gram's rows stay together, so that one block serves all its heads."""
+def _hottest(most: int, context: Context) -> DataFrame:
+    """Numbers rows by falling count. Among equals an n-gram's rows stay together, so one block serves all its heads."""
+    touches, sizing = context.read("touches"), context.sizing
     rows = least = 0
     for least, n in sorted(touches.groupBy("count").agg(F.count("*")).collect(), reverse=True):  # noqa: B007
         if (rows := rows + n) >= most:
@@ -99,12 +137,12 @@ def hottest(touches: DataFrame, most: int, sizing: Sizing) -> DataFrame:
     return ranked.where(F.col("slot") < most).select(*HOT_ROWS.names)
 
 
-def count_hottest(hot: DataFrame) -> dict[str, Any]:
+def _count_hottest(hot: DataFrame, _: Context) -> dict[str, Any]:
     rows, lookups = hot.agg(F.count("*"), F.sum("count")).collect()[0]
     return {"hot_rows": rows, "hot_lookups": lookups}
 
 
 def _heads(hashing: Hashing, order: int) -> list[tuple[int, int]]:
-    """The first row and the size of each."""
+    """Lists the first row and the size of each head of an order."""
     heads = [head for head, own in enumerate(hashing.orders) if own == order]
     return [(sum(hashing.sizes[:head]), hashing.sizes[head]) for head in heads]

@@ -10,7 +10,9 @@ from pyspark.sql import functions as F
 
 from gramtable_pipeline.config import IngestConfig
 from gramtable_pipeline.mining.shingles import ShingleSet, shingles
-from gramtable_pipeline.spark.frames import Sizing, batch_of, map_batches, token_stream
+from gramtable_pipeline.spark.frames import batch_of, map_batches, token_stream
+from gramtable_pipeline.stages.sinks import Parquet
+from gramtable_pipeline.stages.stage import Context, Input, Stage, summed
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.errors import Error
 from gramtable_schemas.keys import BOUNDARY
@@ -22,8 +24,9 @@ _REPEATED_SHARE = 0.5
 _HITS = pa.schema([("shingle", pa.int64())])
 
 
-def select(tokenized: DataFrame, config: IngestConfig, tokens: int, sizing: Sizing) -> DataFrame:
-    documents = tokenized.where(F.col("length") > 0)
+def _select(context: Context) -> DataFrame:
+    config, tokens, sizing = context.config.ingest, context.counts("tokenize")["tokens"], context.sizing
+    documents = context.read("tokenize").where(F.col("length") > 0)
     hashes = documents.select("hash").distinct()
     held_out = [row[0] for row in hashes.orderBy("hash").limit(_held_out_size(config, hashes.count())).collect()]
     role = F.lit("counted")
@@ -44,13 +47,16 @@ def _held_out_size(config: IngestConfig, documents: int) -> int:
 
 
 def _openings(documents: DataFrame) -> dict[bytes, Array]:
-    """The start of each document as a token stream, in the order of their hashes."""
+    """Collects the start of each document as a token stream, in the order of their hashes."""
     rows = documents.select("hash", F.substring("tokens", 1, 4 * _HELD_OUT_TOKENS)).distinct().collect()
     return {bytes(key): np.append(np.frombuffer(tokens, "<i4"), BOUNDARY) for key, tokens in sorted(rows)}
 
 
 def _repeating(held_out: dict[bytes, Array], corpus: DataFrame) -> list[bytes]:
-    """Calibrating on a near copy of a counted document would teach the gates to trust the table too much."""
+    """Finds the held-out documents that nearly copy counted ones.
+
+    Calibrating on them would teach the gates to trust the table too much.
+    """
     own = {key: shingles(stream) for key, stream in held_out.items()}
     wanted = corpus.sparkSession.sparkContext.broadcast(np.concatenate(list(own.values())))
 
@@ -65,16 +71,36 @@ def _repeating(held_out: dict[bytes, Array], corpus: DataFrame) -> list[bytes]:
     return [key for key, hashes in own.items() if shared[key] > _REPEATED_SHARE * len(hashes)]
 
 
+def counted_documents(context: Context) -> DataFrame:
+    """Reads the documents that are not held out, for a stage that has select among its inputs."""
+    return context.read("select").where(F.col("role") == "counted")
+
+
+def corpus_counts(done: dict[str, Input]) -> dict[str, Any]:
+    """Returns what a manifest says of the corpus."""
+    return {name: summed(done[name].outputs) for name in ("ingest", "select")}
+
+
 def held_out_stream(selected: DataFrame) -> Array:
     return np.concatenate([np.empty(0, "<i4"), *_openings(selected.where(F.col("role") == "held_out")).values()])
 
 
-def count_selected(selected: DataFrame, documents: int) -> dict[str, Any]:
+def _count(selected: DataFrame, context: Context) -> dict[str, Any]:
     roles = {
         role: (n, tokens) for role, n, tokens in selected.groupBy("role").agg(F.count("*"), F.sum("length")).collect()
     }
     counts = {"documents": roles["counted"][0], "tokens": roles["counted"][1]}
-    counts["duplicates"] = documents - sum(n for n, _ in roles.values())
+    counts["duplicates"] = context.counts("tokenize")["documents"] - sum(n for n, _ in roles.values())
     counts["held_out"] = roles.get("held_out", (0, 0))[0]
     counts["held_out_but_repeating_the_corpus"] = roles.get("repeats_corpus", (0, 0))[0]
     return counts
+
+
+STAGE = Stage(
+    name="select",
+    version=1,
+    inputs=("tokenize",),
+    settings=("ingest.held_out",),
+    run=_select,
+    output=Parquet(SELECTED, _count),
+)

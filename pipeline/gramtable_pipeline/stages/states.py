@@ -13,26 +13,29 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from gramtable_pipeline.config import Config
 from gramtable_pipeline.spark import gpus
-from gramtable_pipeline.spark.frames import ragged, write_shards
-from gramtable_pipeline.store.files import describe_file, write_file
+from gramtable_pipeline.spark.frames import write_shards, written_parts
+from gramtable_pipeline.stages.sinks import Files
+from gramtable_pipeline.stages.stage import Build, Context, Stage
+from gramtable_pipeline.store.files import describe_file, remove_drafts, write_file
 from gramtable_pipeline.store.shards import in_extents, rows_per_shard, write_blocks
+from gramtable_pipeline.store.work import Output
 from gramtable_schemas.arrays import Array
-from gramtable_schemas.blocks import pack_records
 from gramtable_schemas.manifest import BlockShard, File
 from gramtable_schemas.states import StateFormat, decode_chunk, encode_state
 
-_CHUNKS_PER_SHARD = 1 << 16
 
-
-def run_model(chunks: DataFrame, folder: Path, state_format: StateFormat, count: int, batch_size: int) -> DataFrame:
-    """A shard that an earlier run has finished in `folder` is kept."""
+def _run_model(context: Context) -> dict[str, Any]:
+    """Writes the table's shards of states to the work folder, keeping those that an earlier run finished."""
+    state_format: StateFormat = context.external
+    folder, count, batch_size = context.folder, context.counts("chunk")["chunks"], context.config.states.batch_size
+    folder.mkdir(exist_ok=True)
 
     def write(shard: int, rows: pa.Table) -> dict[str, File]:
-        if not (entry := finished_shard(folder, shard)):
+        if not (entry := _finished_shard(folder, shard)):
             tokens = [decode_chunk(record)[0] for record in rows.sort_by("id")["chunk"].to_pylist()]
             states = _states_of(tokens, state_format, batch_size)
             entry = write_blocks(folder, "states", shard, in_extents(states, state_format.row_bytes))
@@ -40,11 +43,13 @@ def run_model(chunks: DataFrame, folder: Path, state_format: StateFormat, count:
         return {"states": entry}
 
     size = rows_per_shard(count, state_format.row_bytes)
-    tasks = gpus.tasks_for(chunks.sparkSession, -(-count // size))
-    return write_shards(chunks, F.expr(f"id div {size}"), tasks, write)
+    tasks = gpus.tasks_for(context.build.spark, -(-count // size))
+    parts = written_parts(write_shards(context.read("chunk"), F.expr(f"id div {size}"), tasks, write))
+    remove_drafts(folder)
+    return {"states": count, "shards": parts["states"], "format": asdict(state_format)}
 
 
-def finished_shard(folder: Path, shard: int) -> BlockShard | None:
+def _finished_shard(folder: Path, shard: int) -> BlockShard | None:
     with suppress(OSError, ValueError, TypeError):
         entry = BlockShard(**json.loads((folder / f"{shard}.json").read_bytes()))
         if describe_file(folder / entry.name).checksum == entry.checksum:
@@ -73,8 +78,32 @@ def _load(name: str, _version: str, device: str) -> Any:
     return load_exact_model(name).to(device)
 
 
-def write_chunks(chunks: DataFrame, folder: Path, count: int) -> DataFrame:
-    def write(shard: int, rows: pa.Table) -> dict[str, File]:
-        return {"chunks": write_blocks(folder, "chunks", shard, [pack_records(ragged(rows.sort_by("id")["chunk"]))])}
+def _state_format(build: Build) -> StateFormat:
+    from gramtable.states.binding import format_for
+    from gramtable_pipeline.models.causal import load_exact_model
 
-    return write_shards(chunks, F.expr(f"id div {_CHUNKS_PER_SHARD}"), -(-count // _CHUNKS_PER_SHARD), write)
+    config = build.config
+    return format_for(load_exact_model(config.model), config.states.dtype, config.states.layers)
+
+
+def _check(config: Config) -> None:
+    from gramtable.states.running import check_recurrent
+    from gramtable_pipeline.models.causal import load_model_config
+
+    check_recurrent(load_model_config(config.model), config.model)
+
+
+def _is_whole(output: Output) -> bool:
+    """Checks every shard's checksum. The shards are linked into tables, so damage to a table is damage to them."""
+    return all(_finished_shard(output.path, shard) for shard in range(len(output.counts["shards"])))
+
+
+STAGE = Stage(
+    name="states",
+    version=1,  # also of the runtime's code that reads a model's states
+    inputs=("chunk",),
+    external=_state_format,  # which has the weights' checksums, and the settings that shape a state
+    check=_check,
+    run=_run_model,
+    output=Files(_is_whole),
+)

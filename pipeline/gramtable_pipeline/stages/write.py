@@ -3,7 +3,6 @@
 Shards are cut by ID and by key alone, so a table's bytes don't depend on how it was partitioned.
 """
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,69 +12,77 @@ import pyarrow.compute as pc
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from gramtable_pipeline.config import Config
 from gramtable_pipeline.spark.frames import ragged, write_shards, written_parts
-from gramtable_pipeline.stages import neighbors
+from gramtable_pipeline.stages import calibrate, neighbors, select
+from gramtable_pipeline.stages.sinks import NewGeneration
+from gramtable_pipeline.stages.stage import Context, Stage
+from gramtable_pipeline.store import publishing
 from gramtable_pipeline.store.files import write_file
-from gramtable_pipeline.store.shards import LMDB_VERSION, phrases_per_shard, rows_per_shard, write_blocks, write_index
+from gramtable_pipeline.store.shards import (
+    LMDB_VERSION,
+    phrases_per_shard,
+    rows_per_shard,
+    store_of,
+    write_blocks,
+    write_index,
+)
 from gramtable_pipeline.tokens.vocabulary import Vocabulary
-from gramtable_schemas.arrays import Array
 from gramtable_schemas.blocks import pack_records, pack_rows
 from gramtable_schemas.held_out import encode_held_out, passages
 from gramtable_schemas.keys import ID_DTYPE, MARKER
-from gramtable_schemas.manifest import BlockShard, File, Index, IndexShard, Manifest, Store
+from gramtable_schemas.manifest import File, Index, IndexShard, Manifest
 from gramtable_schemas.phrases import PhraseColumns, encode_frames
 from gramtable_schemas.rows import vector_format_of
 
 _KEY_SAMPLES_PER_SHARD = 64
 
 
-@dataclass(frozen=True)
-class Contents:
-    ranked: DataFrame
-    embedded: DataFrame | None
-    held_out: Array
-    vocabulary: Vocabulary
-    counts: dict[str, Any]  # by stage
+def _write(context: Context) -> Manifest:
+    return write_generation(context, publishing.new_generation(context.config.table))
 
 
-def write_generation(folder: Path, contents: Contents, config: Config) -> Manifest:
-    """Writes every file, and describes them. The caller adds what it knows of the build, and publishes."""
-    vocabulary, ranking = contents.vocabulary, contents.counts["rank"]
-    entries = ranking["entries"]
-    written = _write_phrases(contents.ranked, folder, vocabulary, entries)
-    written = written.union(_write_keys(_with_markers(contents, config.mine.max_order), folder, entries))
+def write_generation(context: Context, folder: Path) -> Manifest:
+    """Writes every file, and describes them."""
+    config, vocabulary, ranked = context.config, context.vocabulary, context.read("rank")
+    names = [name for name in ("rank", "embed", *context.gathered) if name in context.inputs]
+    counts = select.corpus_counts(context.inputs) | {name: context.counts(name) for name in names}
+    entries = counts["rank"]["entries"]
+    written = _write_phrases(ranked, folder, vocabulary, entries)
+    keys = _with_markers(ranked, vocabulary.token_bytes, config.mine.max_order)
+    written = written.union(_write_keys(keys, folder, entries))
     record_bytes, rows = {"continuations": 0, "phrases": 0, "slots": ID_DTYPE.itemsize}, None
-    if contents.embedded is not None:
-        embedding = contents.counts["embed"]
-        written = written.union(_write_vectors(contents.embedded, folder, embedding))
+    if embedding := counts.get("embed"):
+        embedded = context.read("embed")
+        written = written.union(_write_vectors(embedded, folder, embedding))
         record_bytes["vectors"] = embedding["layout"]["row_bytes"]
         rows = vector_format_of(config.embed.dtype, record_bytes["vectors"])
-        empty = neighbors.index_for(contents.embedded, rows, embedding["vectors"])
-        written = written.union(neighbors.fill(contents.embedded, empty, rows, embedding["vectors"], folder))
+        empty = neighbors.index_for(embedded, rows, embedding["vectors"])
+        written = written.union(neighbors.fill(embedded, empty, rows, embedding["vectors"], folder))
     parts = written_parts(written)
 
     files = {"tokenizer": write_file(folder / "tokenizer.json", vocabulary.path.read_bytes())}
-    if any(len(passage) > 1 for passage in passages(contents.held_out)):
-        files["held_out"] = write_file(folder / "held-out.zst", encode_held_out(contents.held_out))
+    held_out = select.held_out_stream(context.read("select"))
+    if any(len(passage) > 1 for passage in passages(held_out)):
+        files["held_out"] = write_file(folder / "held-out.zst", encode_held_out(held_out))
     index_shards = tuple(IndexShard(**entry) for entry in parts.pop("index"))
     neighbor_shards = tuple(File(**entry) for entry in parts.pop("neighbors", ()))
-    longest = max(map(int, ranking["by_length"]))
+    stores = {part: store_of(shards, record_bytes[part]) for part, shards in parts.items()}
+    for name, stage in context.gathered.items():
+        assert stage.stores
+        stores |= stage.stores(context.read(name), counts[name], folder)
+    longest = max(map(int, counts["rank"]["by_length"]))
     return Manifest(
         kind=config.kind,
         generation=folder.name,
         fingerprint="",
         entries=entries,
-        stores={
-            part: Store(record_bytes[part], tuple(BlockShard(**entry) for entry in shards))
-            for part, shards in parts.items()
-        },
+        stores=stores,
         files=files,
         index=Index(vocabulary.token_bytes, config.mine.max_order, longest, LMDB_VERSION, index_shards),
         tokenizer=vocabulary.info,
         rows=rows,
         encoder=config.embed.encoder if rows else None,
-        counts=contents.counts,
+        counts=counts,
         neighbors=neighbor_shards,
     )
 
@@ -92,9 +99,12 @@ def _write_phrases(ranked: DataFrame, folder: Path, vocabulary: Vocabulary, entr
     return write_shards(ranked, F.expr(f"id div {size}"), -(-entries // size), write)
 
 
-def _with_markers(contents: Contents, max_order: int) -> DataFrame:
-    """Every suffix of a key must be a key. One of n-gram length is a phrase already, being at least as frequent."""
-    keys, width = contents.ranked.select("key", "id"), contents.vocabulary.token_bytes
+def _with_markers(ranked: DataFrame, width: int, max_order: int) -> DataFrame:
+    """Adds a marker for each long suffix of a key, because every suffix must be a key.
+
+    A suffix of n-gram length is a phrase already, being at least as frequent.
+    """
+    keys = ranked.select("key", "id")
     lengths = F.explode(F.sequence(F.lit(max_order + 1), F.expr(f"length(key) div {width} - 1").cast("int")))
     longer = keys.where(F.length("key") > 1 + (max_order + 1) * width).withColumn("tokens", lengths)
     suffix = F.concat(F.unhex(F.hex("tokens")), F.expr(f"substring(key, -tokens * {width})"))
@@ -116,7 +126,7 @@ def _write_keys(keys: DataFrame, folder: Path, entries: int) -> DataFrame:
 
 
 def _range_of(key: Column, splits: list[bytes], first: int = 0) -> Column:
-    """A binary search, as an expression."""
+    """Finds which range a key is in, by a binary search written as an expression."""
     if not splits:
         return F.lit(first)
     middle = len(splits) // 2
@@ -136,3 +146,15 @@ def _write_vectors(embedded: DataFrame, folder: Path, counts: dict[str, Any]) ->
 
     size = rows_per_shard(counts["vectors"], layout["row_bytes"])
     return write_shards(embedded.drop("key"), F.expr(f"slot div {size}"), -(-counts["vectors"] // size), write)
+
+
+STAGE = Stage(
+    name="write",
+    version=1,
+    inputs=("ingest", "select", "rank", "embed"),
+    gathers=lambda stage: stage.stores is not None,
+    settings=("model",),
+    external=lambda _: calibrate.STAGE.version,  # calibrations lie in the generation, so stale ones go with it
+    run=_write,
+    output=NewGeneration(sections=("ingest", "mine", "rank", "embed")),
+)

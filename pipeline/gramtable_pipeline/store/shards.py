@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import lmdb
 import numpy as np
@@ -36,7 +37,7 @@ def rows_per_shard(rows: int, row_bytes: int) -> int:
 
 
 def write_blocks(folder: Path, part: str, shard: int, pieces: Iterable[Packed]) -> BlockShard:
-    """It holds one piece at a time."""
+    """Writes one shard of a store, holding one piece in memory at a time."""
     path, maps, records = folder / f"{part}-{shard:05}.blocks", [], 0
     with replacing(path) as draft, draft.open("wb") as file:
         for packed in pieces:
@@ -48,8 +49,13 @@ def write_blocks(folder: Path, part: str, shard: int, pieces: Iterable[Packed]) 
     return BlockShard(**asdict(describe_file(path)), records=records, blocks=blocks, map_checksum=checksum(block_map))
 
 
+def store_of(entries: Iterable[dict[str, Any]], record_bytes: int = 0) -> Store:
+    """Describes a store, from its shards' entries for the manifest."""
+    return Store(record_bytes, tuple(BlockShard(**entry) for entry in entries))
+
+
 def in_extents(pieces: Iterable[Array], row_bytes: int) -> Iterator[Packed]:
-    """Rows that come in pieces of any sizes, packed as if they had come at once."""
+    """Packs rows that come in pieces of any sizes, as if they had come at once."""
     per_extent, left = row_geometry(row_bytes)[0], np.empty((0, row_bytes), np.uint8)
     for piece in pieces:
         rows = np.concatenate([left, piece])
@@ -59,7 +65,7 @@ def in_extents(pieces: Iterable[Array], row_bytes: int) -> Iterator[Packed]:
 
 
 def write_rows(folder: Path, part: str, pieces: Iterable[Array], rows: int, row_bytes: int) -> Store:
-    """All of a store's shards, one after another."""
+    """Writes all the shards of a store of rows, one after another."""
     size, source, left = rows_per_shard(rows, row_bytes), iter(pieces), np.empty((0, row_bytes), np.uint8)
 
     def take(count: int) -> Iterator[Array]:
@@ -75,7 +81,7 @@ def write_rows(folder: Path, part: str, pieces: Iterable[Array], rows: int, row_
 
 
 def write_index(folder: Path, shard: int, keys: list[bytes], ids: Array) -> IndexShard:
-    """`keys` ascend. LMDB can't write to a network file system, so the shard is built on local disk."""
+    """Writes one shard of the index from ascending keys. It is built on local disk: LMDB can't write over a network."""
     path = folder / f"index-{shard:05}.lmdb"
     values = ids.astype(ID_DTYPE).view("V4").tolist()
     with tempfile.TemporaryDirectory(prefix="gramtable-") as scratch:

@@ -1,0 +1,142 @@
+"""Runs declared stages: orders and fingerprints them, reuses what is there, and shows progress."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from operator import attrgetter
+from typing import Any
+
+from gramtable_pipeline.cli.output import progress
+from gramtable_pipeline.cli.output.wording import describe
+from gramtable_pipeline.config import Config, settings_of
+from gramtable_pipeline.sources.source import Source
+from gramtable_pipeline.spark.interrupts import interruptible
+from gramtable_pipeline.spark.session import plain_errors, task_progress
+from gramtable_pipeline.stages.stage import Build, Context, Input, Skip, Stage
+from gramtable_pipeline.store.work import Output, fingerprint
+
+
+def in_order(stages: Sequence[Stage[Any]]) -> list[Stage[Any]]:
+    """Puts each stage after its inputs, and otherwise keeps the order of the list."""
+    by_name, ordered = {stage.name: stage for stage in stages}, dict[str, Stage[Any]]()
+    if len(by_name) < len(stages):
+        raise ValueError("Two stages have one name.")
+
+    def place(name: str, waiting: tuple[str, ...]) -> None:
+        if name not in by_name or name in waiting:
+            raise ValueError(f"The {waiting[-1]} stage reads {name}, which is not in the list or depends on it.")
+        if name not in ordered:
+            for needed in input_names(by_name[name], stages):
+                place(needed, (*waiting, name))
+            ordered[name] = by_name[name]
+
+    for name in by_name:
+        place(name, ())
+    return list(ordered.values())
+
+
+def input_names(stage: Stage[Any], stages: Sequence[Stage[Any]]) -> list[str]:
+    return [*stage.inputs, *(other.name for other in stages if stage.gathers and stage.gathers(other))]
+
+
+def stages_to_run(stages: Sequence[Stage[Any]], config: Config, last: str | None = None) -> list[Stage[Any]]:
+    """Returns the enabled stages in order, up to and including `last`, once their checks have passed."""
+    ordered = in_order(stages)
+    stop = [stage.name for stage in ordered].index(last) + 1 if last else None
+    chosen = [stage for stage in ordered[:stop] if stage.enabled(config)]
+    for stage in chosen:
+        if stage.check:
+            stage.check(config)
+    return chosen
+
+
+def run_stages(stages: Sequence[Stage[Any]], build: Build) -> dict[str, Input]:
+    """Runs or reuses each of `stages_to_run`, and returns their outputs by name."""
+    # These may refuse a model or a setting, which should not wait for the slow stages.
+    prepared = [_prepare(stage, build) for stage in stages]
+    source_keys = [_source_key(source, build) for source in build.sources]
+    done: dict[str, Input] = {}
+    for stage, own in zip(stages, prepared, strict=True):
+        inputs = {name: done[name] for name in input_names(stage, stages) if name in done}
+        if stage.per_source:
+            contexts = [
+                own.context(_of_source(inputs, number), source, source_keys[number])
+                for number, source in enumerate(build.sources)
+            ]
+        else:
+            contexts = [own.context(inputs)]
+        if outputs := [output for output in map(_reuse_or_run, contexts) if output]:
+            done[stage.name] = Input(stage, outputs)
+    return done
+
+
+@dataclass(frozen=True)
+class _Prepared:
+    """Holds the parts of a stage's fingerprint that don't come from its inputs."""
+
+    build: Build
+    stage: Stage[Any]
+    settings: dict[str, Any]
+    external: Any
+    cache_key: str
+
+    def context(self, inputs: dict[str, Input], source: Source | None = None, source_key: str = "") -> Context:
+        stage = self.stage
+        read = {name: sorted(output.fingerprint for output in found.distinct) for name, found in inputs.items()}
+        key = fingerprint(stage.name, stage.version, read, source_key, self.settings, self.external, self.cache_key)
+        activity = progress.Activity(stage.name)
+        return Context(self.build, stage, key, inputs, source, self.external, self.cache_key, activity)
+
+
+def _prepare(stage: Stage[Any], build: Build) -> _Prepared:
+    for name in (*stage.settings, *stage.ignored_settings):
+        attrgetter(name)(build.config)  # a misspelt one would silently drop out of the fingerprint
+    settings = {
+        key: value
+        for key, _, value in settings_of(build.config)
+        if {key, key.partition(".")[0]}.intersection(stage.settings) and key not in stage.ignored_settings
+    }
+    external = stage.external(build) if stage.external else None
+    cache_key = fingerprint(stage.name, stage.version, stage.cache_key(build)) if stage.cache_key else ""
+    return _Prepared(build, stage, settings, external, cache_key)
+
+
+def _source_key(source: Source, build: Build) -> str:
+    files = source.files()
+    return fingerprint([file.name for file in files], build.work.content_checksums(files), source.revision)
+
+
+def _of_source(inputs: dict[str, Input], number: int) -> dict[str, Input]:
+    return {
+        name: Input(found.stage, [found.outputs[number]]) if found.stage.per_source else found
+        for name, found in inputs.items()
+    }
+
+
+def _reuse_or_run(context: Context) -> Output | None:
+    build, stage = context.build, context.stage
+    build.work.use(stage.name, context.fingerprint)
+    if output := stage.output.find(context):
+        progress.say(f"{stage.name:<10}{'reused':>8}  {describe(output.counts)}".rstrip())
+    else:
+        try:
+            with _running(stage, build) as context.activity:
+                output = stage.output.save(context, stage.run(context))
+                context.activity.result = context.activity.result or describe(output.counts)
+        except Skip as reason:
+            progress.say(f"{stage.name:<10}{'skipped':>8}  {reason}")
+            return None
+    build.seconds[stage.name] = round(build.seconds.get(stage.name, 0) + output.seconds, 2)
+    return output
+
+
+@contextmanager
+def _running(stage: Stage[Any], build: Build) -> Iterator[progress.Activity]:
+    """Shows a stage's progress. Spark is started first, so that no stage's time includes that."""
+    with ExitStack() as stack:
+        if stage.uses_spark:
+            stack.enter_context(plain_errors(stage.name))
+            stack.enter_context(interruptible(build.spark))
+        detail = partial(task_progress, build.spark) if stage.uses_spark else str
+        yield stack.enter_context(progress.timed(stage.name, detail))

@@ -1,0 +1,99 @@
+"""Where a stage's result is kept, and how a later build finds it."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, is_dataclass, replace
+from typing import Any
+
+import pyarrow as pa
+from pyspark.sql import DataFrame
+
+from gramtable_pipeline.spark.session import read_parquet, uri
+from gramtable_pipeline.stages.stage import Context
+from gramtable_pipeline.store import publishing
+from gramtable_pipeline.store.work import Output
+from gramtable_schemas.manifest import Manifest
+
+
+@dataclass(frozen=True)
+class Parquet:
+    """Writes a DataFrame to the work folder. `count` then sums up the written rows, and may refuse them."""
+
+    schema: pa.Schema
+    count: Callable[[DataFrame, Context], dict[str, Any]] = lambda rows, _: {"rows": rows.count()}
+
+    def find(self, context: Context) -> Output | None:
+        return Files().find(context)
+
+    def save(self, context: Context, result: DataFrame) -> Output:
+        spark, folder = context.build.spark, context.folder
+        result.write.mode("overwrite").parquet(uri(folder))
+        spark.catalog.clearCache()
+        return Files().save(context, self.count(read_parquet(spark, result.schema, folder), context))
+
+
+@dataclass(frozen=True)
+class Files:
+    """Keeps the files that a stage wrote to `context.folder`, with the counts that it returns.
+
+    Their sizes are checked before they are reused, and `is_whole` may check more.
+    """
+
+    is_whole: Callable[[Output], bool] = lambda _: True
+    schema = None
+
+    def find(self, context: Context) -> Output | None:
+        output = context.build.work.finished(context.stage.name, context.fingerprint)
+        # Finishing it again makes it the newest with its cache key.
+        return context.build.work.finish(output, context.cache_key) if output and self.is_whole(output) else None
+
+    def save(self, context: Context, result: dict[str, Any]) -> Output:
+        output = Output(context.folder, context.fingerprint, result, context.activity.seconds)
+        return context.build.work.finish(output, context.cache_key)
+
+
+@dataclass(frozen=True)
+class NewGeneration:
+    """Proposes the manifest of a generation that the stage wrote. The output's path is that manifest's.
+
+    The manifest records the `sections` of the settings, and those that gathered stages use.
+    """
+
+    sections: tuple[str, ...]
+    schema = None
+
+    def find(self, context: Context) -> Output | None:
+        name = publishing.written(context.config.table, context.fingerprint)
+        return Output(context.config.table / name, context.fingerprint, {}) if name else None
+
+    def save(self, context: Context, result: Manifest) -> Output:
+        config, seconds = context.config, context.activity.seconds
+        gathered = (key.partition(".")[0] for stage in context.gathered.values() for key in stage.settings)
+        sections = {name: getattr(config, name) for name in (*self.sections, *gathered)}
+        manifest = replace(
+            result,
+            fingerprint=context.fingerprint,
+            settings={name: asdict(sections[name]) for name in sections if is_dataclass(getattr(config, name))},
+            seconds=context.build.seconds | {context.stage.name: round(seconds, 2)},
+        )
+        context.activity.result = manifest.generation
+        return Output(config.table / publishing.propose(config.table, manifest), context.fingerprint, {}, seconds)
+
+
+class Addition:
+    """Notes the time of a stage that adds a file to the written generation, and returns whether it had to.
+
+    Only the stage can tell whether its file is there, so it always runs.
+    """
+
+    schema = None
+
+    def find(self, context: Context) -> Output | None:
+        return None
+
+    def save(self, context: Context, result: bool) -> Output:
+        manifest, seconds = context.inputs["write"].outputs[0].path, context.activity.seconds
+        if result:
+            publishing.note_time(manifest.parent, manifest.name, context.stage.name, seconds)
+        else:
+            context.activity.result = "reused"
+        return Output(manifest, context.fingerprint, {}, seconds)
