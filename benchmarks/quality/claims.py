@@ -8,7 +8,6 @@ from benchmarks.quality.common import MODEL, SHORT_CALIBRATION, Row, Setup, laye
 from gramtable.decoding.memory import WHOLE, View
 from gramtable.engines.transformers.attach import attach_view
 from gramtable.engines.transformers.identity import calibration_for
-from gramtable.engines.transformers.options import Methods
 from gramtable.storage.handle import reader_of
 from gramtable_pipeline.calibration.recording import Recording
 from gramtable_pipeline.calibration.views import Fitter
@@ -40,7 +39,7 @@ def run(setup: Setup) -> list[Row]:
         with progress.step("calibrate") as step:
             recording = Recording(model, reader, SHORT_CALIBRATION.max_tokens, step)
             fits = Fitter(recording, calibration.arrays, with_vectors=False).fit(list(views.values()))
-        methods, text = Methods(continuations=True, back_off=True), setup.text(model, table)
+        methods, text = ("continuations", "back_off"), setup.text(model, table)
         variants = {
             name: partial(attach_view, model, table, calibration.arrays | fit.arrays, methods, view)
             for (name, view), fit in zip(views.items(), fits, strict=True)

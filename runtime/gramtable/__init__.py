@@ -82,21 +82,20 @@ def attach(
     """
     with needs_extra("model", "gramtable.attach"):
         from gramtable.engines.transformers.attach import attach_methods
-        from gramtable.engines.transformers.options import methods_of, prefetch_of
+        from gramtable.engines.transformers.prefetch import prefetch_of
         from gramtable.pretrained.causal import causal_model
     model = causal_model(model)
-    chosen = methods_of(model, methods, layer)
-    return attach_methods(model, table, tokenizer, chosen, prefetch_of(model, prefetch, exit_layer, top_k))
+    return attach_methods(model, table, tokenizer, methods, layer, prefetch_of(model, prefetch, exit_layer, top_k))
 
 
 def logits_processor(
     table: Table, *, model: str | None = None, back_off: bool = True, pad_token_id: int | None = None
 ) -> Callable[[Any, Any], Any]:
-    """The continuations alone, as a function from the tokens so far and the logits to new logits.
+    """Returns the continuations alone, as a function from the tokens so far and the logits to new logits.
 
     `model` is the name that the table was calibrated for, and by default the one that it was built for.
     """
-    with needs_extra("model", "gramtable.logits_processor"):
+    with needs_extra("decode", "gramtable.logits_processor"):
         from gramtable.decoding.processor import ContinuationsProcessor
     return ContinuationsProcessor(table, model, back_off, pad_token_id)
 
@@ -123,7 +122,7 @@ def from_pretrained(
 def engram_hashings(
     tokenizer: Any, head_rows: int, *, layers: Sequence[int] = (0,), seed: int = 0, pad_token_id: int = 0
 ) -> list[Hashing]:
-    """Engram's addressing for each layer: 8 heads for 2-grams and 8 for 3-grams, of prime sizes from `head_rows` up."""
+    """Makes Engram's addressing for each layer: 8 heads each for 2- and 3-grams, of prime sizes from `head_rows` up."""
     with needs_extra("model", "gramtable.engram_hashings"):
         from gramtable.pretrained.tokenizer import plain_backend
         from gramtable.rows.engram import hashings_for

@@ -8,7 +8,7 @@ from gramtable_schemas.arrays import Array, Ragged, offsets_of, ranges
 from gramtable_schemas.checksums import block_checksum
 
 BLOCK_BYTES = 4096
-_END_BYTES = 4
+END_BYTES = 4  # of each offset at the head of an extent of records
 
 
 class Packed(NamedTuple):
@@ -66,13 +66,13 @@ def _row_view(extents: Array, row_bytes: int) -> Array:
 
 def pack_records(records: Ragged) -> Packed:
     """An extent holds each of its records' end offsets, then the records."""
-    used = offsets_of(records.lengths + _END_BYTES)
+    used = offsets_of(records.lengths + END_BYTES)
     count, first = len(used) - 1, 0
     extents, starts = [], []
     while first < count:
         stop = max(first + 1, int(used.searchsorted(used[first] + BLOCK_BYTES, "right")) - 1)
         values, offsets = records.between(first, stop)
-        extent = (offsets[1:] + _END_BYTES * (stop - first)).astype("<u4").tobytes() + values.tobytes()
+        extent = (offsets[1:] + END_BYTES * (stop - first)).astype("<u4").tobytes() + values.tobytes()
         span = -(-len(extent) // BLOCK_BYTES)
         extents.append(extent.ljust(span * BLOCK_BYTES, b"\0"))
         starts += [stop - first] + [0] * (span - 1)
@@ -84,6 +84,6 @@ def pack_records(records: Ragged) -> Packed:
 def unpack_records(blocks: Array, first_blocks: Array, places: Array, sizes: Array | int) -> Ragged:
     """Record `places[i]` of the `sizes[i]` in the extent that begins at `blocks[first_blocks[i]]`."""
     ends = blocks.view("<u4")
-    starts = np.where(places > 0, ends[first_blocks, places - 1], sizes * _END_BYTES)
+    starts = np.where(places > 0, ends[first_blocks, places - 1], sizes * END_BYTES)
     lengths = ends[first_blocks, places] - starts
     return Ragged(blocks.reshape(-1)[ranges(first_blocks * BLOCK_BYTES + starts, lengths)], offsets_of(lengths))

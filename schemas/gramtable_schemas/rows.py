@@ -64,20 +64,23 @@ class SlotMap:
     """The listed IDs fill the first slots. The others follow in ID order, for as long as there are rows."""
 
     def __init__(self, listed: Array, rows: int) -> None:
-        self._slots = np.argsort(listed, kind="stable").astype(np.uint32)
-        self._ids = listed[self._slots]
-        self.listed, self._rows = len(listed), rows
-        self.nbytes = self._slots.nbytes + self._ids.nbytes
+        self.sorted_slots = np.argsort(listed, kind="stable").astype(np.uint32)
+        self.sorted_ids = listed[self.sorted_slots]
+        self.listed, self.rows = len(listed), rows
+        self.nbytes = self.sorted_slots.nbytes + self.sorted_ids.nbytes
 
     def ids(self, slots: Array) -> Array:
-        """Exact if the listed IDs ascend and fill the rows, as a phrase table's do, or if none is listed."""
-        return self._ids.take(slots, mode="clip") if self.listed else slots
+        """Finds the slots' IDs. It is exact if the listed IDs ascend and fill the rows, as a phrase table's do,
+        or if none is listed."""
+        return self.sorted_ids.take(slots, mode="clip") if self.listed else slots
 
     def slots(self, ids: Array) -> Array:
-        """-1 for an ID that has no row, and for the ID -1."""
+        """Finds the IDs' slots: -1 for an ID that has no row, and for the ID -1."""
         slots = ids
-        if len(self._ids):
-            below = np.searchsorted(self._ids, ids.astype(self._ids.dtype))
-            nearest = np.minimum(below, len(self._ids) - 1)
-            slots = np.where(self._ids[nearest] == ids, self._slots[nearest], len(self._ids) + ids - below)
-        return np.where((ids >= 0) & (slots < self._rows), slots, -1)
+        if len(self.sorted_ids):
+            below = np.searchsorted(self.sorted_ids, ids.astype(self.sorted_ids.dtype))
+            nearest = np.minimum(below, len(self.sorted_ids) - 1)
+            slots = np.where(
+                self.sorted_ids[nearest] == ids, self.sorted_slots[nearest], len(self.sorted_ids) + ids - below
+            )
+        return np.where((ids >= 0) & (slots < self.rows), slots, -1)

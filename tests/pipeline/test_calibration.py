@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import gramtable
-from gramtable.decoding.scorer import Candidates, Scorer
+from gramtable.decoding.device import Candidates
 from gramtable.storage.handle import reader_of
 from gramtable_pipeline.calibration.fitting import calibrate
 from gramtable_pipeline.calibration.projection import errors_of, newton_step
@@ -36,14 +36,16 @@ def one_candidate_each(rates):
     feature = torch.arange(200) % 2
     is_target = (torch.arange(200) // 2 < 100 * torch.tensor(rates)[feature]).float()
     inputs, probabilities = feature[:, None].float(), torch.full((200,), 0.1)
-    return Batch(Candidates(inputs, probabilities, torch.arange(200), torch.ones(200), None, 200), is_target)
+    return Batch(
+        Candidates(inputs, probabilities, torch.arange(200), torch.ones(200), torch.tensor(np.inf), 200), is_target
+    )
 
 
 @pytest.mark.parametrize(("checked", "expected"), [((0.02, 0.5), (0.02, 0.5)), ((0.1, 0.1), (0.1, 0.1))])
 def test_the_scorer_learns_true_rates_unless_other_text_denies_them(checked, expected):
     batch = one_candidate_each((0.02, 0.5))
     weights = fit_scorer([batch], [one_candidate_each(checked)], np.ones((3, 1), np.float32))
-    odds = batch.candidates.changes(Scorer.unpacked(torch.from_numpy(weights)))[:2].exp() / 9
+    odds = batch.candidates.changes(torch.from_numpy(weights))[:2].exp() / 9
     np.testing.assert_allclose(odds / (1 + odds), expected, atol=0.01)
 
 

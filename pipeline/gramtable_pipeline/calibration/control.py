@@ -18,7 +18,7 @@ _PRIME = 2**31 - 1
 def control_view(reader: PhraseReader) -> View:
     rows = max(1, len(reader.vector_store or ()))
     return View(
-        experts=lambda ids: np.where(np.arange(ids.shape[1]) == 0, ids, -1),
+        ids_by_order=lambda ids: np.where(np.arange(ids.shape[1]) == 0, ids, -1),
         slots=lambda slots: np.where(slots >= 0, (slots.astype(np.int64) + 1) * _PRIME % rows, -1),
     )
 

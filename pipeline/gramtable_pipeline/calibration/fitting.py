@@ -7,8 +7,8 @@ from dataclasses import asdict
 from typing import Any
 
 from gramtable.decoding.memory import WHOLE
+from gramtable.engines.transformers.architecture import checked_layer
 from gramtable.engines.transformers.identity import weight_signature
-from gramtable.engines.transformers.options import checked_layer
 from gramtable.engines.transformers.vocabulary import check_tokenizer
 from gramtable.phrases.reader import PhraseReader
 from gramtable_pipeline.calibration.control import CONTROL_PREFIX, control_view

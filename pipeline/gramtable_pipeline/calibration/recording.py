@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from gramtable.decoding.context import contexts_of
+from gramtable.decoding.contexts import contexts_at
 from gramtable.phrases.reader import PhraseReader
 from gramtable.pretrained.tokenizer import plain_tokenizer, start_tokens
 from gramtable_pipeline.cli.output import progress
@@ -26,12 +26,11 @@ class Piece(NamedTuple):
 
     tokens: Array  # the window's, up to the last target
     ends: Array  # the positions
-    matches: Array
     hidden: torch.Tensor
 
     @property
     def contexts(self) -> Array:
-        return contexts_of(self.tokens, self.ends)
+        return contexts_at(self.tokens, self.ends)
 
     @property
     def targets(self) -> torch.Tensor:
@@ -71,7 +70,7 @@ class Recording:
             ).logits
         self._is_plain = self._is_plain and torch.equal(logits.float(), head(seen[0][:, -1:]).float())
         for ends in np.array_split(np.arange(len(window) - 1), -(-(len(window) - 1) // _PIECE_TOKENS)):
-            yield Piece(window, ends, self.reader.index.matches(window, ends), seen[0][0, ends[0] : ends[-1] + 1])
+            yield Piece(window, ends, seen[0][0, ends[0] : ends[-1] + 1])
 
     @torch.no_grad()
     def logits(self, hidden: torch.Tensor) -> torch.Tensor:

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from gramtable.decoding.evidence import Evidence
-from gramtable.decoding.scorer import Candidates, Scorer, candidates_of
+from gramtable.decoding.device import Candidates, candidates_of
+from gramtable.decoding.evidence import gather_evidence
+from gramtable.decoding.step import Step
 from gramtable_pipeline.calibration.recording import Piece
 from gramtable_schemas.arrays import Array
 
@@ -20,22 +21,23 @@ class Batch(NamedTuple):
     is_target: torch.Tensor
 
 
-def observe(evidence: Evidence, log_probs: torch.Tensor, bias: Array, piece: Piece, trust: torch.Tensor) -> Batch:
+def observe(step: Step, log_probs: torch.Tensor, piece: Piece) -> Batch:
+    """Pairs the candidates that decoding would see in a piece with whether each came next."""
+    evidence = gather_evidence(step)
     own = log_probs[torch.from_numpy(evidence.positions), torch.from_numpy(evidence.tokens)].cpu()
     is_target = evidence.tokens == piece.targets.cpu().numpy()[evidence.positions]
-    candidates = candidates_of(evidence, own, bias, piece.contexts, trust.cpu().numpy())
-    return Batch(candidates, torch.from_numpy(is_target).float())
+    return Batch(candidates_of(evidence, step.trust, own), torch.from_numpy(is_target).float())
 
 
 def loss_change(weights: torch.Tensor, batch: Batch) -> torch.Tensor:
-    """What the scorer adds to the summed loss."""
-    changes = batch.candidates.changes(Scorer.unpacked(weights))
+    """Computes what the scorer adds to the summed loss."""
+    changes = batch.candidates.changes(weights)
     return batch.candidates.log_growth(changes).sum() - changes @ batch.is_target
 
 
 @torch.enable_grad()
 def fit_scorer(fitting: list[Batch], checking: list[Batch], default: Array) -> Array:
-    """The weights that do best on `checking`, so that a little text can't make it worse than the default or none."""
+    """Returns the weights that do best on `checking`, so that a little text can't do worse than the default or none."""
     random = np.random.default_rng(0)
     sample = torch.cat([batch.candidates.inputs for batch in fitting[:64]])
     if len(sample) < 2:

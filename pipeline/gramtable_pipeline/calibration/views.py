@@ -7,16 +7,16 @@ import numpy as np
 import torch
 from torch.nn.functional import cross_entropy
 
-from gramtable.decoding.evidence import Evidence, expert_ids, gather_evidence, match_slots
-from gramtable.decoding.memory import View
-from gramtable.decoding.scorer import cautious_weights, corrector_of
+from gramtable.decoding.continuations import Continuations
+from gramtable.decoding.memory import Memory, View
+from gramtable.decoding.scorer import cautious_weights
+from gramtable.decoding.step import Step
+from gramtable.decoding.vectors import longest_slots
 from gramtable.engines.transformers.architecture import stop_tokens_of
-from gramtable.phrases.index import longest_of
 from gramtable_pipeline.calibration.projection import errors_of, newton_step
-from gramtable_pipeline.calibration.recording import Piece, Recording
+from gramtable_pipeline.calibration.recording import Recording
 from gramtable_pipeline.calibration.ridge import Ridge
 from gramtable_pipeline.calibration.scorer import Batch, fit_scorer, observe
-from gramtable_pipeline.calibration.vocabulary import trust_of
 from gramtable_schemas.arrays import Array
 
 _STRENGTHS = (0.0, 0.5, 1.0)  # of the projection; the one with the lowest loss is kept
@@ -39,17 +39,19 @@ class Fitter:
     def fit(self, views: list[View]) -> list[Fit]:
         recording, width = self._recording, self._embeddings.shape[1]
         batches: list[list[Batch]] = [[] for _ in views]
+        memories = [self._memory(view, {}) for view in views]
         ridges, moment = [Ridge(self._reader.dim, width) for _ in views], torch.zeros(width, width).double()
         for number, piece in enumerate(recording.tracked(recording.fitting + recording.checking, "scoring")):
-            trust = trust_of(self._vocabulary["affinity"], piece)
+            steps = [memory.begin(piece.contexts) for memory in memories]
+            trust = torch.from_numpy(steps[0].trust).to(self._bias.device)
             log_probs = recording.logits(piece.hidden).addr_(trust, self._bias).log_softmax(-1)
-            for view, seen in zip(views, batches, strict=True):
-                seen.append(observe(self._evidence(piece, view), log_probs, self._vocabulary["bias"], piece, trust))
+            for step, seen in zip(steps, batches, strict=True):
+                seen.append(observe(step, log_probs, piece))
             if self._with_vectors and number < len(recording.fitting):
                 errors = errors_of(log_probs, piece.targets, self._embeddings)
                 moment += errors.T @ errors
-                for view, ridge in zip(views, ridges, strict=True):
-                    vectors, present = self._vectors(piece, view)
+                for step, ridge in zip(steps, ridges, strict=True):
+                    vectors, present = self._vectors(step)
                     ridge.add(vectors[present], errors[present])
 
         moment /= sum(len(piece.ends) for piece in recording.fitting)
@@ -62,33 +64,36 @@ class Fitter:
             fits.append(self._checked(view, arrays))
         return fits
 
-    def _evidence(self, piece: Piece, view: View) -> Evidence:
-        experts = view.experts(expert_ids(piece.matches, self._reader.index.max_order))
-        return gather_evidence(self._reader, experts, self._vocabulary["frequencies"])
+    def _memory(self, view: View, fitted: Mapping[str, Array]) -> Memory:
+        """Makes the memory that would decode with these arrays."""
+        arrays = {name: self._vocabulary[name] for name in ("frequencies", "bias", "affinity")} | dict(fitted)
+        stops = stop_tokens_of(self._recording.model)
+        memory = Memory(lambda: self._reader, arrays, len(self._embeddings), stops, view=view)
+        memory.methods.append(Continuations(memory))
+        return memory
 
-    def _vectors(self, piece: Piece, view: View) -> tuple[torch.Tensor, torch.Tensor]:
-        slots = longest_of(view.slots(match_slots(self._reader, piece.matches)))
+    def _vectors(self, step: Step) -> tuple[torch.Tensor, torch.Tensor]:
+        slots = longest_slots(step)
         return torch.from_numpy(self._reader.vectors_in(slots)), torch.from_numpy(slots >= 0)
 
     def _checked(self, view: View, arrays: dict[str, Array]) -> Fit:
         """Chooses the projection's strength, for when it is alone and for when it is beside the continuations."""
-        recording, device = self._recording, self._embeddings.device
-        corrector = corrector_of(arrays["scorer"], self._vocabulary["bias"], stop_tokens_of(recording.model), device)
+        recording, memory = self._recording, self._memory(view, arrays)
         strengths = _STRENGTHS if self._with_vectors else (0.0,)
         bare, losses = 0.0, np.zeros((len(strengths), 2))
         for piece in recording.tracked(recording.checking, "checking"):
-            trust, evidence = trust_of(self._vocabulary["affinity"], piece), self._evidence(piece, view)
+            step = memory.begin(piece.contexts)
             logits = shifted = recording.logits(piece.hidden)
             bare += float(cross_entropy(logits, piece.targets, reduction="sum"))
             if self._with_vectors:
-                vectors, present = self._vectors(piece, view)
-                projection = torch.from_numpy(arrays["projection"])
-                correction = torch.addmm(projection[-1], vectors, projection[:-1]) * (present * trust.cpu())[:, None]
+                vectors, present = self._vectors(step)
+                projection, trust = torch.from_numpy(arrays["projection"]), torch.from_numpy(step.trust)
+                correction = torch.addmm(projection[-1], vectors, projection[:-1]) * (present * trust)[:, None]
                 shifted = recording.logits(piece.hidden + correction.to(piece.hidden))
             for place, strength in enumerate(strengths):
                 trial = logits.lerp(shifted, strength)
                 losses[place, 0] += float(cross_entropy(trial, piece.targets, reduction="sum"))
-                corrector.apply(trial, evidence, piece.contexts, trust.cpu().numpy())
+                step.apply(trial)
                 losses[place, 1] += float(cross_entropy(trial, piece.targets, reduction="sum"))
         if self._with_vectors:
             arrays = arrays | {"strengths": np.array(strengths, np.float32)[losses.argmin(0)]}

@@ -7,7 +7,7 @@ import torch
 from torch.nn.functional import cross_entropy
 from transformers import GenerationConfig
 
-from gramtable.decoding.context import AFFINITY_UNIT, trust_in
+from gramtable.decoding.contexts import AFFINITY_UNIT, trust_in
 from gramtable.engines.transformers.architecture import stop_tokens_of
 from gramtable.phrases.reader import PhraseReader
 from gramtable.pretrained.tokenizer import plain_tokenizer
@@ -38,7 +38,7 @@ def fit_vocabulary(recording: Recording) -> dict[str, Array]:
     return {"frequencies": frequencies.astype(np.float32), "bias": bias, "affinity": affinity}
 
 
-def trust_of(affinity: Array, piece: Piece) -> torch.Tensor:
+def _trust_of(affinity: Array, piece: Piece) -> torch.Tensor:
     return torch.from_numpy(trust_in(piece.contexts, affinity)).to(piece.hidden.device)
 
 
@@ -90,7 +90,7 @@ def _bias(recording: Recording, counts: Array, is_text: Array, affinity: Array) 
     losses = np.zeros(len(_BIAS_STRENGTHS))
     for piece in recording.tracked(recording.checking[::2], "bias"):
         logits = recording.logits(piece.hidden)
-        shift = trust_of(affinity, piece).outer(torch.from_numpy(bias).to(logits))
+        shift = _trust_of(affinity, piece).outer(torch.from_numpy(bias).to(logits))
         for place, strength in enumerate(_BIAS_STRENGTHS):
             losses[place] += float(cross_entropy(logits.add(shift, alpha=strength), piece.targets, reduction="sum"))
     scaled: Array = _BIAS_STRENGTHS[int(losses.argmin())] * bias

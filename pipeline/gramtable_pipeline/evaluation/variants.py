@@ -8,7 +8,6 @@ from typing import Any
 import gramtable
 from gramtable.engines.transformers.attach import attach_view
 from gramtable.engines.transformers.identity import calibration_for
-from gramtable.engines.transformers.options import Methods
 from gramtable.engines.transformers.vocabulary import check_tokenizer
 from gramtable.storage.handle import reader_of
 from gramtable_pipeline.calibration.control import control_arrays, control_view
@@ -29,7 +28,7 @@ def with_and_without(model: Any, table: gramtable.Table, methods: Sequence[str] 
 
 
 def ablations(model: Any, table: gramtable.Table) -> Variants:
-    """Each half of the memory alone, and then its control."""
+    """Lists each half of the memory alone, and then its control."""
     reader = reader_of(table)
     calibration = calibration_for(model, reader.generation.calibrations())
     if calibration is None:
@@ -37,7 +36,7 @@ def ablations(model: Any, table: gramtable.Table) -> Variants:
         return {}
     variants, arrays = {}, control_arrays(calibration.arrays)
     for half in ("continuations", "vectors") if reader.dim else ("continuations",):
-        methods = Methods(continuations=half == "continuations", vectors=half == "vectors", back_off=True)
+        methods = half, "back_off"
         variants[half] = partial(attach_view, model, table, calibration.arrays, methods)
         variants[CONTROL_OF[half]] = partial(attach_view, model, table, arrays, methods, control_view(reader))
     return variants

@@ -1,12 +1,13 @@
-"""What share of decoding's lookups each budget would serve, by replaying text through the tiers' own policy."""
+"""Tells what share of decoding's lookups each budget would serve, by replaying text through the tiers' policy."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from gramtable.decoding.evidence import expert_ids, match_slots
-from gramtable.phrases.index import longest_of
+from gramtable.decoding.contexts import contexts_at
+from gramtable.decoding.memory import Memory
+from gramtable.decoding.vectors import longest_slots
 from gramtable.phrases.reader import PhraseReader
 from gramtable.storage.budget import plan_rows
 from gramtable.storage.policy import Policy
@@ -32,17 +33,17 @@ class Curves(NamedTuple):
 
 
 def traces_of(reader: PhraseReader, passages: Sequence[Array]) -> tuple[Trace, Trace]:
-    """Of blocks, and of vector rows."""
+    """Lists what each step would ask for: blocks, and rows of vectors."""
     blocks: Trace = []
     rows: Trace = []
+    memory = Memory(lambda: reader, {}, reader.tokenizer.vocab_size)
     for passage in passages:
-        matches = reader.index.matches(passage, np.arange(len(passage)))
-        slots = longest_of(match_slots(reader, matches))[:, None]
-        wanted = _first_blocks(reader.continuation_store, expert_ids(matches, reader.index.max_order))
+        step = memory.begin(contexts_at(passage, np.arange(len(passage))), prefetch=False)
+        slots, wanted = longest_slots(step)[:, None], _first_blocks(reader.continuation_store, step.ids_by_order)
         if reader.vector_store:
             wanted = np.hstack([wanted, _first_blocks(reader.vector_store, slots)])
-        blocks += [sorted(set(step) - {-1}) for step in wanted.tolist()]
-        rows += [step if step != [-1] else [] for step in slots.tolist()]
+        blocks += [sorted(set(keys) - {-1}) for keys in wanted.tolist()]
+        rows += [keys if keys != [-1] else [] for keys in slots.tolist()]
     return blocks, rows
 
 
@@ -63,7 +64,7 @@ def hit_rate(policy: Policy, trace: Trace) -> float:
 
 
 def curves_of(reader: PhraseReader) -> Curves | None:
-    """On the held-out text, if there is any."""
+    """Measures the hit rates on the held-out text, if there is any."""
     passages = reader.held_out()
     passages = [passage[: max(16, _MOST_TOKENS // len(passages))] for passage in passages[: _MOST_TOKENS // 16]]
     if not passages:
@@ -79,12 +80,12 @@ def curves_of(reader: PhraseReader) -> Curves | None:
 
 
 def _budgets() -> Iterator[int]:
-    """1, 1.5, 2, 3, 4, 6 and so on."""
+    """Yields sizes that grow as 1, 1.5, 2, 3, 4, 6 and so on."""
     return (step << power for power in range(11, 42) for step in (2, 3))
 
 
 def _curve(plans: dict[int, tuple[int, list[range]]], whole: int, trace: Trace) -> list[Point]:
-    """Up to the first budget that holds everything."""
+    """Measures each budget up to the first that holds everything."""
     budgets = [budget for budget, (slots, _) in plans.items() if slots < whole]
     budgets = list(plans)[: len(budgets) + 1][-_MOST_POINTS:]
     return [Point(budget, hit_rate(Policy(*plans[budget]), trace)) for budget in budgets]

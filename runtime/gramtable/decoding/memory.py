@@ -1,77 +1,72 @@
 """A table together with what one model has been calibrated to do with it."""
 
-from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
-from gramtable.decoding.scorer import cautious_weights, corrector_of
-from gramtable.engines.transformers.options import Methods
+from gramtable.decoding.contexts import as_contexts
+from gramtable.decoding.matching import Matcher
+from gramtable.decoding.step import EVERY_POSITION, Method, Step
 from gramtable.phrases.reader import PhraseReader
-from gramtable.phrases.table import Table
-from gramtable.storage.device import DeviceTier, device_tier
-from gramtable.storage.handle import reader_of
 from gramtable_schemas.arrays import Array
 
 
 class View(NamedTuple):
     """Hides or swaps parts of a table, for the controls of an evaluation. Each function keeps -1 as it is."""
 
-    experts: Callable[[Array], Array] = np.asarray
-    slots: Callable[[Array], Array] = np.asarray
+    ids_by_order: Callable[[Array], Array] | None = None
+    slots: Callable[[Array], Array] | None = None
 
 
 WHOLE = View()
 
 
-class Head(NamedTuple):
-    """What a memory must know of the logits that it corrects."""
-
-    vocab_size: int
-    device: torch.device
-    stop_tokens: list[int]
-
-
 class Memory:
-    """A part is None if it is not asked for, or if calibration found no use for it."""
+    """Begins steps for a model with this vocabulary. Add the `methods` that they apply before the first.
+
+    It keeps nothing of a sequence that could change a result, so sequences may come, go, be reordered and roll back.
+    """
 
     def __init__(
-        self, table: Table, arrays: Mapping[str, Array], methods: Methods, head: Head, view: View = WHOLE
+        self,
+        reader: Callable[[], PhraseReader],
+        arrays: Mapping[str, Array],
+        vocab_size: int,
+        stop_tokens: Iterable[int] = (),
+        *,
+        back_off: bool = True,
+        view: View = WHOLE,
     ) -> None:
-        self._table, self._device, self.methods, self.view = table, head.device, methods, view
-        self.depths: dict[bytes, int] = {}  # of the latest step's walks in the index
-        self.frequencies = _resized(arrays.get("frequencies"), head.vocab_size, 1 / head.vocab_size)
-        self.affinity = arrays.get("affinity") if methods.back_off else None
-        self.corrector = self.projection = self.embedding_map = None
-        if methods.continuations:
-            weights = arrays.get("scorer", cautious_weights(self.reader.index.max_order))
-            bias = _resized(arrays.get("bias"), head.vocab_size, 0)
-            self.corrector = corrector_of(weights, bias, head.stop_tokens, head.device)
-        if methods.vectors and "projection" in arrays and (strength := arrays["strengths"][int(methods.continuations)]):
-            self.projection = self._upload(strength * arrays["projection"])
-        if methods.tf_engram:
-            self.embedding_map = self._upload(arrays["embedding_map"])
-        _ = self.device_tier  # now, so that no step waits for it to be filled
-
-    def _upload(self, array: Array) -> torch.Tensor:
-        return torch.from_numpy(array).to(self._device)
+        """`reader` is asked at each step, so that closing a table frees it. `arrays` are a calibration's, or empty."""
+        self._reader, self.arrays, self.vocab_size, self.view = reader, arrays, vocab_size, view
+        self.methods: list[Method] = []
+        self.frequencies = _resized(arrays.get("frequencies"), vocab_size, 1 / vocab_size)
+        self.bias = _resized(arrays.get("bias"), vocab_size, 0)
+        self.affinity = arrays["affinity"].astype(np.int16).ravel() if back_off and "affinity" in arrays else None
+        self.stop_tokens = np.array(sorted({token for token in stop_tokens if 0 <= token < vocab_size}), np.int64)
+        self.matcher = Matcher()
 
     @property
     def reader(self) -> PhraseReader:
-        return reader_of(self._table)
+        return self._reader()
 
-    @property
-    def device_tier(self) -> DeviceTier | None:
-        """The table holds it, so that closing the table frees the device."""
-        is_used = self.projection is not None or self.embedding_map is not None
-        store = self.reader.vector_store
-        return device_tier(self.reader, store, self._device, len(store)) if is_used and store else None
+    def begin(
+        self, contexts: Array | Sequence[Any], kept: Array | slice = EVERY_POSITION, *, prefetch: bool = True
+    ) -> Step:
+        """Finds the phrases that end each sequence of tokens, and starts their reads. The model computes meanwhile.
+
+        `kept` picks the sequences that get logits. Without `prefetch` all of that waits until it is needed.
+        """
+        step = Step(self, as_contexts(contexts), kept)
+        if prefetch:
+            step.prefetch()
+        return step
 
 
 def _resized(values: Array | None, size: int, filler: float) -> Array:
-    """An engine may pad the vocabulary, or cut its padding off."""
+    """Fits values to the vocabulary, which an engine may have padded, or cut the padding off."""
     resized = np.full(size, filler, np.float32)
     if values is not None:
-        resized[: len(values)] = values[:size]
+        resized[: values.size] = values.ravel()[:size]
     return resized

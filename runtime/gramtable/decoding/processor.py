@@ -1,67 +1,92 @@
 """The continuations as a plain logits processor, for engines that allow no hooks."""
 
+import json
 import warnings
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
-from gramtable.decoding.context import CONTEXT_TOKENS
-from gramtable.decoding.memory import Head, Memory
-from gramtable.decoding.step import Positions, Step
-from gramtable.engines.transformers.options import Methods
+from gramtable.decoding.contexts import CONTEXT_TOKENS, as_contexts
+from gramtable.decoding.continuations import Continuations
+from gramtable.decoding.memory import Memory
 from gramtable.phrases.reader import PhraseReader
 from gramtable.phrases.table import Table
-from gramtable.pretrained.tokenizer import plain_tokenizer
 from gramtable.storage.handle import reader_of
+from gramtable_schemas.arrays import Array
 from gramtable_schemas.calibration import Calibration
 from gramtable_schemas.errors import Error
 from gramtable_schemas.keys import BOUNDARY
 
 
 class ContinuationsProcessor:
-    """It keeps nothing of a sequence between calls, so rows may come, go and be reordered."""
+    """Maps the tokens so far and the logits to new logits. Between calls, rows may come, go and be reordered."""
 
     def __init__(self, table: Table, model: str | None, back_off: bool, pad_token_id: int | None) -> None:
         if not isinstance(table, Table):
             raise Error(f"gramtable.logits_processor takes a table from gramtable.open, not {type(table).__name__}.")
         reader = reader_of(table)
         calibration = _calibration_named(model or reader.tokenizer.model, reader)
-        added = plain_tokenizer(reader.tokenizer_json()).get_added_tokens_decoder()
-        self._special = [token for token, definition in added.items() if definition.special]
+        added = {token["id"]: token["special"] for token in json.loads(reader.tokenizer_json())["added_tokens"]}
+        self._special = [token for token, is_special in added.items() if is_special]
         self._least_size = max(set(range(reader.tokenizer.vocab_size)) - added.keys()) + 1
         self._table, self._arrays = table, calibration.arrays if calibration else {}
-        self._methods, self._padding = Methods(continuations=True, back_off=back_off), pad_token_id
-        self._memories: dict[tuple[int, torch.device], Memory] = {}
+        self._back_off, self._padding = back_off, pad_token_id
+        self._memories: dict[int, Memory] = {}
 
     def __call__(self, token_ids: Any, logits: Any) -> Any:
-        """For one sequence, `[tokens]` and `[vocabulary]`, or for a batch of them. Returns logits of the same type."""
-        scores = logits.clone() if isinstance(logits, torch.Tensor) else torch.tensor(np.asarray(logits))
-        history = np.asarray(token_ids.cpu() if isinstance(token_ids, torch.Tensor) else token_ids, np.int64)
-        if scores.ndim not in (1, 2) or history.shape[:-1] != scores.shape[:-1] or history.ndim != scores.ndim:
-            raise Error(
-                "The processor takes tokens [n] and logits [vocabulary], or [batch, n] and [batch, vocabulary], not "
-                f"{list(history.shape)} and {list(scores.shape)}."
-            )
-        if history.size:
-            tokens = np.atleast_2d(history)[:, -CONTEXT_TOKENS:]
-            tokens = np.where(tokens == self._padding, BOUNDARY, tokens)
-            step = Step(self._memory(scores), Positions(tokens, 1, np.arange(len(tokens)), None))
-            scores = step.add_continuations(scores)
-        return scores if isinstance(logits, torch.Tensor) else scores.numpy()
+        """Takes one sequence and `[vocabulary]` logits, or a batch of each. Returns a tensor for a tensor."""
+        scores = logits.clone() if hasattr(logits, "clone") else np.array(logits, order="C")
+        contexts, empty = _contexts_of(token_ids, scores.shape)
+        if len(empty) < len(contexts):
+            if self._padding is not None:
+                contexts = np.where(contexts == self._padding, np.int64(BOUNDARY), contexts.astype(np.int64))
+            self._memory(scores.shape[-1]).begin(contexts, prefetch=False).apply(scores)
+            for row in empty:  # no token tells whether the table applies there
+                scores[row] = logits[row]
+        return scores
 
-    def _memory(self, scores: torch.Tensor) -> Memory:
-        size, device = key = scores.shape[-1], scores.device
-        if key not in self._memories:
+    def _memory(self, size: int) -> Memory:
+        if size not in self._memories:
             if size < self._least_size:
                 raise Error(f"The logits are for {size:,} tokens, and the table's tokenizer has {self._least_size:,}.")
-            self._memories[key] = Memory(self._table, self._arrays, self._methods, Head(size, device, self._special))
-        return self._memories[key]
+            memory = Memory(partial(reader_of, self._table), self._arrays, size, self._special, back_off=self._back_off)
+            memory.methods.append(Continuations(memory))
+            self._memories[size] = memory
+        return self._memories[size]
+
+
+def _contexts_of(token_ids: Any, logits_shape: tuple[int, ...]) -> tuple[Array, list[int]]:
+    """Checks the tokens against the logits, and returns their contexts and the rows that have no token."""
+    if len(logits_shape) == 2 and isinstance(token_ids, list | tuple):
+        rows = list(map(_latest, token_ids))
+        if len(rows) == logits_shape[0] and all(row.ndim == 1 for row in rows):
+            return as_contexts(rows), [number for number, row in enumerate(rows) if not len(row)]
+    else:
+        tokens = _latest(token_ids)
+        if tokens.ndim == len(logits_shape) in (1, 2) and tokens.shape[:-1] == logits_shape[:-1]:
+            contexts = tokens if tokens.ndim == 2 else tokens[None]
+            return contexts, [] if tokens.size else list(range(len(contexts)))
+    given = list(token_ids.shape) if hasattr(token_ids, "shape") else f"a sequence of {len(token_ids)}"
+    raise Error(
+        "The processor takes tokens [n] and logits [vocabulary], or a row of tokens for each row of logits "
+        f"[batch, vocabulary], not {given} and {list(logits_shape)}."
+    )
+
+
+def _latest(tokens: Any) -> Array:
+    """Returns the end of a sequence, or of each row, as an array. The time does not grow with the sequence."""
+    if isinstance(tokens, list | tuple):
+        return np.array(tokens[-CONTEXT_TOKENS:], np.int64)
+    if hasattr(tokens, "is_cpu"):
+        tokens = tokens.numpy() if tokens.is_cpu else tokens[..., -CONTEXT_TOKENS:].cpu().numpy()
+    array = np.asarray(tokens)
+    return array[..., -CONTEXT_TOKENS:] if array.ndim else array
 
 
 def _calibration_named(name: str, reader: PhraseReader) -> Calibration | None:
-    """A folder is calibrated under its absolute path."""
+    """Finds a model's calibration by its name. A folder is calibrated under its absolute path."""
     calibrations = reader.generation.calibrations()
     named = [found for found in calibrations if found.model in (name, str(Path(name).resolve()))]
     if not named:

@@ -1,100 +1,120 @@
-"""Corrects a model's logits: by a bias for every token, and then by a small network for the table's candidates."""
+"""Corrects logits on the CPU: by a bias for every token, and then by a small network for the table's candidates."""
 
-from collections.abc import Iterable
-from typing import NamedTuple
+import math
 
 import numpy as np
-import torch
 
-from gramtable.decoding.context import repeating
-from gramtable.decoding.evidence import Evidence, feature_count
+from gramtable.decoding.compiling import Floats, Floats2D, Ints, WritableFloats, WritableFloats2D, kernel
+from gramtable.decoding.evidence import feature_count
 from gramtable_schemas.arrays import Array
-from gramtable_schemas.keys import BOUNDARY
 
-_LEAST_LOG_PROB = -20.0  # the network has seen too few tokens below this
-_LEAST_REST = 1e-3
+LEAST_LOG_PROB = -20.0  # the network has seen too few tokens below this
+LEAST_REST = 1e-3
+LEAST_GROWTH = 1e-6
 _CAUTIOUS_SHARE = 0.1
 _TIE_BREAK = 1e-3  # of the model's logit is kept, or rounding would choose among tokens with equal counts
 
-
-class Scorer(NamedTuple):
-    """One hidden layer."""
-
-    inputs: torch.Tensor  # [inputs, units]
-    constant: torch.Tensor
-    output: torch.Tensor
-
-    @classmethod
-    def unpacked(cls, weights: torch.Tensor) -> "Scorer":
-        return cls(weights[:-2], weights[-2], weights[-1])
+_SUMMED_AT_ONCE = 1024  # in float32, whose longer sums would drop the small terms
+_LOG_2, _LOG2_E, _LEAST_EXPONENT = np.float32(math.log(2)), np.float32(1 / math.log(2)), np.float32(-80)
+_TAYLOR = tuple(np.float32(1 / math.factorial(power)) for power in range(6, -1, -1))
 
 
-class Candidates(NamedTuple):
-    """The table's candidates, as the scorer sees them."""
-
-    inputs: torch.Tensor
-    probabilities: torch.Tensor  # the model's, with the bias
-    positions: torch.Tensor
-    trust: torch.Tensor
-    ceilings: torch.Tensor | None
-    size: int  # in positions
-
-    def changes(self, scorer: Scorer) -> torch.Tensor:
-        changes = torch.addmm(scorer.constant, self.inputs, scorer.inputs).relu_().mv(scorer.output) * self.trust
-        return changes if self.ceilings is None else changes.minimum(self.ceilings)
-
-    def log_growth(self, changes: torch.Tensor) -> torch.Tensor:
-        """Of each position's sum of probabilities."""
-        growth = changes.new_ones(self.size).index_add_(0, self.positions, self.probabilities * changes.expm1())
-        return growth.clamp_min(1e-6).log()
-
-
-def candidates_of(
-    evidence: Evidence, log_probs: torch.Tensor, bias: Array, contexts: Array, trust: Array
-) -> Candidates:
-    """`log_probs` are those of the candidates."""
-    places, biases, shares = evidence.positions, bias.take(evidence.tokens), trust.take(evidence.positions)
-    lengths = np.log1p((contexts != BOUNDARY).sum(1), dtype=np.float32).take(places)
-    known = _upload(np.column_stack([evidence.features, lengths, biases]), log_probs)
-    positions, log_probs = _upload(places, log_probs), log_probs.clamp_min(_LEAST_LOG_PROB)
-    probabilities = log_probs.exp()
-    rest = log_probs.new_full((len(contexts),), 1 + _LEAST_REST).index_add_(0, positions, probabilities, alpha=-1)
-    inputs = torch.cat([known, log_probs[:, None], rest.log_().take(positions)[:, None]], 1)
-    # The model copies from its context well enough, and with help it would loop.
-    is_repeat = repeating(contexts, places, evidence.tokens)
-    ceilings = _upload(np.where(is_repeat, -shares * biases, np.inf), log_probs) if is_repeat.any() else None
-    return Candidates(inputs, probabilities, positions, _upload(shares, log_probs), ceilings, len(contexts))
-
-
-def _upload(array: Array, beside: torch.Tensor) -> torch.Tensor:
-    return torch.from_numpy(array) if beside.is_cpu else torch.from_numpy(array).to(beside.device, non_blocking=True)
+def weight_rows(max_order: int) -> int:
+    """Counts the scorer's rows: the evidence's features, two of the model's, the constant, and the output layer."""
+    return feature_count(max_order) + 4
 
 
 def cautious_weights(max_order: int) -> Array:
-    """One unit, which lifts a token to a tenth of the probability that the table gives it."""
-    weights = np.zeros((feature_count(max_order) + 6, 1), np.float32)
+    """Makes a scorer of one unit, which lifts a token to a tenth of the probability that the table gives it."""
+    weights = np.zeros((weight_rows(max_order), 1), np.float32)
     weights[-7:, 0] = 1, 0, 0, _TIE_BREAK - 1, 0, np.log(_CAUTIOUS_SHARE), 1
     return weights
 
 
-class Corrector(NamedTuple):
-    scorer: Scorer
-    bias: torch.Tensor
-    host_bias: Array
-    stops: torch.Tensor  # the tokens that end a text
+@kernel
+def _exp(exponent: float) -> float:
+    """Computes e to a power of at most 0. Unlike the C library's, this is vectorised."""
+    clamped = exponent if exponent > _LEAST_EXPONENT else _LEAST_EXPONENT
+    power_of_2 = np.rint(clamped * _LOG2_E)
+    remainder, series = clamped - power_of_2 * _LOG_2, np.float32(0)
+    for coefficient in _TAYLOR:
+        series = series * remainder + coefficient
+    return series * np.int32((np.int32(power_of_2) + 127) << 23).view(np.float32)  # type: ignore[return-value]
 
-    def apply(self, logits: torch.Tensor, evidence: Evidence, contexts: Array, trust: Array) -> None:
-        """Changes `[positions, vocabulary]` logits in place."""
-        cells = _upload(evidence.positions * logits.shape[1] + evidence.tokens, logits)
-        log_probs = logits.addcmul_(_upload(trust[:, None], logits), self.bias).log_softmax(1).take(cells)
-        candidates = candidates_of(evidence, log_probs, self.host_bias, contexts, trust)
-        changes = candidates.changes(self.scorer)
-        logits.view(-1).index_add_(0, cells, changes)
+
+@kernel
+def _add_bias(logits: WritableFloats, bias: Floats, trust: float) -> float:
+    """Adds the bias, and returns the highest logit."""
+    highest = np.int32(-(2**31))
+    for token in range(len(logits)):
+        logits[token] += trust * bias[token]
+        # As integers in the same order, because a maximum of floats that may be NaN is not vectorised.
+        bits = np.float32(logits[token]).view(np.int32)
+        highest = max(highest, np.int32(bits ^ (bits >> 31 & 0x7FFFFFFF)))
+    return np.int32(highest ^ (highest >> 31 & 0x7FFFFFFF)).view(np.float32)  # type: ignore[return-value]
+
+
+@kernel
+def _log_sum_exp(logits: Floats, highest: float) -> float:
+    total = 0.0
+    for first in range(0, len(logits), _SUMMED_AT_ONCE):
+        some, subtotal = logits[first : first + _SUMMED_AT_ONCE], np.float32(0)
+        for place in range(len(some)):
+            subtotal += _exp(some[place] - highest)
+        total += float(subtotal)
+    return highest + math.log(total)
+
+
+@kernel
+def _score(features: Floats, log_prob: float, log_rest: float, weights: Floats2D, units: WritableFloats) -> float:
+    """Runs the network on one candidate. `units` is scratch space."""
+    for unit in range(len(units)):
+        units[unit] = weights[-4, unit] * log_prob + weights[-3, unit] * log_rest + weights[-2, unit]
+    for row in range(len(features)):
+        feature = features[row]
+        if feature != 0:
+            for unit in range(len(units)):
+                units[unit] += feature * weights[row, unit]
+    score = np.float32(0)
+    for unit in range(len(units)):
+        score += max(units[unit], np.float32(0)) * weights[-1, unit]
+    return score  # type: ignore[return-value]
+
+
+@kernel
+def correct_logits(
+    logits: WritableFloats2D,
+    trust: Floats,
+    positions: Ints,
+    tokens: Ints,
+    features: Floats2D,
+    ceilings: Floats,
+    bias: Floats,
+    weights: Floats2D,
+    stop_tokens: Ints,
+) -> None:
+    """Changes `[positions, vocabulary]` logits in place. The tokens are those of `Evidence`, for this vocabulary."""
+    if logits.shape != (len(trust), len(bias)) or len(weights) != features.shape[1] + 4:
+        raise ValueError("the logits or the weights don't fit the evidence")
+    log_probs, units, stop = np.empty(len(tokens)), np.empty(weights.shape[1], np.float32), 0
+    for position in range(len(logits)):
+        row, first = logits[position], stop
+        highest = _add_bias(row, bias, trust[position])
+        while stop < len(positions) and positions[stop] == position:
+            stop += 1
+        if stop == first:
+            continue
+        log_total, rest, growth = _log_sum_exp(row, highest), 1 + LEAST_REST, 1.0
+        for candidate in range(first, stop):
+            log_prob = row[tokens[candidate]] - log_total
+            log_probs[candidate] = log_prob if log_prob > LEAST_LOG_PROB else LEAST_LOG_PROB
+            rest -= math.exp(log_probs[candidate])
+        log_rest = math.log(rest)
+        for candidate in range(first, stop):
+            score = _score(features[candidate], log_probs[candidate], log_rest, weights, units)
+            change = min(trust[position] * score, ceilings[candidate])
+            row[tokens[candidate]] += change
+            growth += math.exp(log_probs[candidate] + change) - math.exp(log_probs[candidate])
         # A table does not record where its documents end, so it must not talk the model out of stopping.
-        logits.index_add_(1, self.stops, candidates.log_growth(changes)[:, None].expand(-1, len(self.stops)))
-
-
-def corrector_of(weights: Array, bias: Array, stop_tokens: Iterable[int], device: torch.device) -> Corrector:
-    stops = torch.tensor(sorted({token for token in stop_tokens if token < len(bias)}), dtype=torch.long, device=device)
-    scorer = Scorer.unpacked(torch.from_numpy(weights).to(device))
-    return Corrector(scorer, torch.from_numpy(bias).to(device), bias, stops)
+        for token in stop_tokens:
+            row[token] += math.log(max(growth, LEAST_GROWTH))

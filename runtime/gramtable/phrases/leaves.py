@@ -1,4 +1,4 @@
-"""Which page of the index holds a key, so that the page can be read before LMDB faults on it.
+"""Tells which page of the index holds a key, so that the page can be read before LMDB faults on it.
 
 LMDB has no call for that, so its branch pages are read here. A wrong answer would cost time, and no result.
 """
@@ -19,7 +19,7 @@ _NODE = struct.Struct("<IHH")  # a child page's low and high bits, and the size 
 
 class Leaves:
     def __init__(self, shards: Iterable[tuple[int, bytes]]) -> None:
-        """From each shard's descriptor and first key."""
+        """Takes each shard's descriptor and first key."""
         self._fences: list[bytes] = []
         self._descriptors, self._offsets, self._parents = array("i"), array("q"), array("q")
         for descriptor, first_key in shards:
@@ -32,8 +32,8 @@ class Leaves:
     def __len__(self) -> int:
         return len(self._fences)
 
-    def places(self, keys: Iterable[bytes]) -> list[tuple[int, int]]:
-        """The descriptor and offset of each page that holds any of the keys, or would, and of the branch above it."""
+    def pages(self, keys: Iterable[bytes]) -> list[tuple[int, int]]:
+        """Lists the descriptor and offset of each page that holds or would hold a key, and of the branch above it."""
         leaves = {bisect_right(self._fences, key, 1) - 1 for key in keys}
         return list(
             {(self._descriptors[leaf], pages[leaf]) for leaf in leaves for pages in (self._offsets, self._parents)}

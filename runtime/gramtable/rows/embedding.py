@@ -55,7 +55,7 @@ class TieredEmbedding(torch.nn.Module, Handle[RowReader]):
         for first in range(0, len(distinct), _ROWS_AT_ONCE):
             some = distinct[first : first + _ROWS_AT_ONCE]
             if tier:
-                found, order = tier.gather(tier.locate(some.tolist()))
+                found, order = tier.gather(tier.locate(some.tolist()), reader.tiers)
                 found = found[tier.upload(np.argsort(order))]
             else:
                 found = torch.from_numpy(reader.store.read(some, reader.tiers))

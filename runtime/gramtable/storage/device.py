@@ -10,12 +10,13 @@ from gramtable.storage.budget import plan_rows
 from gramtable.storage.forks import watch_forks
 from gramtable.storage.policy import Policy
 from gramtable.storage.reader import Reader
-from gramtable.storage.stores import Location, RowStore
+from gramtable.storage.stores import BlockSource, Location, RowStore
 from gramtable.storage.tiers import Tiers
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.rows import RowFormat
 
 _LOADED_AT_ONCE = 4096
+_STREAMED = ("cuda", "xpu")  # the kinds of device that have streams and pinned memory
 
 
 class Wanted(NamedTuple):
@@ -25,7 +26,7 @@ class Wanted(NamedTuple):
 
 
 def device_tier(reader: Reader, store: RowStore, device: torch.device, ranked: int) -> "DeviceTier":
-    """One for each table and device, however many models use it. The first `ranked` rows are in Zipf order."""
+    """Returns the table's tier on a device, which all models share. The first `ranked` rows are in Zipf order."""
     with reader.tiers.creating:
         tier: DeviceTier | None = reader.device_tiers.get(device)
         if tier is None:
@@ -36,11 +37,11 @@ def device_tier(reader: Reader, store: RowStore, device: torch.device, ranked: i
 
 
 class DeviceTier:
-    """The host keeps the books, so no lookup waits for the device."""
+    """Caches rows on a device. The host keeps the books, so no lookup waits for the device."""
 
     def __init__(self, store: RowStore, tiers: Tiers, budget: int, device: torch.device, ranked: int) -> None:
         self._store, self._tiers, self._device = store, tiers, device
-        self._has_streams = device.type in ("cuda", "xpu")
+        self._has_streams = device.type in _STREAMED
         self._streams: Any = torch.get_device_module(device) if self._has_streams else torch.cpu
         self._side = self._streams.Stream(device) if self._has_streams else self._streams.Stream()
         self._last_stream = self._streams.current_stream(device)
@@ -62,8 +63,8 @@ class DeviceTier:
         absent = [row for row in rows if row not in self._policy]
         return Wanted(rows, absent, self._store.locate(np.array(absent, np.int64)))
 
-    def gather(self, wanted: Wanted) -> tuple[torch.Tensor, list[int]]:
-        """The rows' bytes, and the order in which they come."""
+    def gather(self, wanted: Wanted, source: BlockSource) -> tuple[torch.Tensor, list[int]]:
+        """Returns the rows' bytes, and the order in which they come. Those that it lacks are read from `source`."""
         with self._lock:
             slots = {row: slot for row in wanted.rows if (slot := self._policy.use(row)) >= 0}
             held = self._in_turn()[self.upload(np.array(list(slots.values())))] if slots else None
@@ -72,7 +73,7 @@ class DeviceTier:
         if held is not None and not absent:
             return held, list(slots)
         location = wanted.location if absent == wanted.absent else self._store.locate(np.array(absent, np.int64))
-        fetched = self.upload(self._store.fetch(location, self._tiers))
+        fetched = self.upload(self._store.fetch(location, source))
         self._admit(absent[: self._policy.room], fetched)
         return fetched if held is None else torch.cat([held, fetched]), [*slots, *absent]
 
@@ -88,7 +89,7 @@ class DeviceTier:
                 raise
 
     def _in_turn(self) -> torch.Tensor:
-        """The tensor, once the device has done with it what another thread's stream has queued."""
+        """Returns the tensor, for use after what another thread's stream has queued."""
         current = self._streams.current_stream(self._device)
         if current != self._last_stream:
             current.wait_stream(self._last_stream)
@@ -96,7 +97,7 @@ class DeviceTier:
         return self.rows
 
     def upload(self, array: Array) -> torch.Tensor:
-        """Through pinned memory on a side stream, so the copy runs beside the layers that are still queued."""
+        """Copies through pinned memory on a side stream, so that the copy runs beside the queued layers."""
         staged, current = torch.from_numpy(array), self._streams.current_stream(self._device)
         with self._streams.stream(self._side):
             uploaded = (staged.pin_memory() if self._has_streams else staged).to(
@@ -108,8 +109,16 @@ class DeviceTier:
         return uploaded
 
 
+def upload(array: Array, device: torch.device) -> torch.Tensor:
+    """Copies a small array to a device, in the current stream. From pinned memory, the host does not wait for that."""
+    tensor = torch.from_numpy(array)
+    if device.type == "cpu":
+        return tensor
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type in _STREAMED else tensor.to(device)
+
+
 def decode_rows(rows: torch.Tensor, row_format: RowFormat, dtype: torch.dtype = torch.float32) -> torch.Tensor:
-    """Scales are applied in `dtype`, as transformers' FP8 embedding applies them."""
+    """Turns stored rows into numbers. Scales are applied in `dtype`, as transformers' FP8 embedding applies them."""
     stored = getattr(torch, row_format.dtype)
     if not row_format.scales:
         return rows.view(stored).to(dtype)

@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 
+from gramtable_schemas.errors import Error
+
 _FINAL_NORMS = ("norm", "ln_f", "norm_f", "final_layernorm", "final_layer_norm", "final_norm")
 
 
@@ -42,3 +44,12 @@ def hidden_of(output: Any) -> torch.Tensor:
 def stop_tokens_of(model: Any) -> list[int]:
     stops = model.generation_config.eos_token_id
     return [stops] if isinstance(stops, int) else list(stops or ())
+
+
+def checked_layer(model: Any, layer: int | None, name: str) -> int | None:
+    if layer is None:
+        return None
+    count = len(layers_of(model))
+    if not isinstance(layer, int) or not -count <= layer < count:
+        raise Error(f"{name}={layer!r} is not a layer of this model, which has {count}, counted from 0.")
+    return layer % count

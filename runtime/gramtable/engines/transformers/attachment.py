@@ -2,18 +2,17 @@
 
 import functools
 import inspect
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import ExitStack
 from typing import Any, Self
 
 import numpy as np
 import torch
 from transformers import Cache
 
-from gramtable.decoding.step import Positions
+from gramtable.decoding.step import EVERY_POSITION
 from gramtable.engines.transformers import history
 from gramtable.engines.transformers.architecture import overridden
-from gramtable.engines.transformers.hooks import Schedule, uncompiled
+from gramtable.engines.transformers.hooks import Hooks, Positions, uncompiled
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.errors import Error
 
@@ -24,12 +23,12 @@ _LOSS_OPTIONS = ("num_items_in_batch", "shift_labels", "ignore_index")
 class Attachment:
     """Wraps `forward` itself, because hooks on the model would miss a direct call of it."""
 
-    def __init__(self, model: Any, schedule: Schedule, extras: Sequence[AbstractContextManager[None]] = ()) -> None:
+    def __init__(self, model: Any, hooks: Hooks) -> None:
         if hasattr(model, _MARK):
             raise Error(
                 "This model already has a table attached. Leave that `with` block, or call its detach(), first."
             )
-        self._model, self._schedule = model, schedule
+        self._model, self._hooks = model, hooks
         self._bare_forward = model.forward
         self._parameters = list(inspect.signature(model.forward).parameters)
 
@@ -38,10 +37,8 @@ class Attachment:
             return self._forward(dict(zip(self._parameters, args, strict=False)) | kwargs)
 
         with ExitStack() as changes:
-            for change in (*extras, overridden(model, **{"forward": forward, _MARK: self})):
-                changes.enter_context(change)
-            for hook in schedule.hook_into(model):
-                changes.callback(hook.remove)
+            changes.enter_context(overridden(model, **{"forward": forward, _MARK: self}))
+            hooks.install(changes)
             self._changes = changes.pop_all()
 
     def detach(self) -> None:
@@ -54,16 +51,13 @@ class Attachment:
         self.detach()
 
     def _forward(self, arguments: dict[str, Any]) -> Any:
-        positions = self._positions(arguments)
         labels, return_dict = arguments.pop("labels", None), arguments.pop("return_dict", None)
-        self._schedule.begin(positions)
         try:
+            positions = self._begin(arguments)
             output = self._bare_forward(**arguments, return_dict=True)
-            output.logits = self._schedule.finish(output.logits)
+            self._finish(positions, output)
         finally:
-            self._schedule.forget()
-        if (cache := _cache_among(output)) is not None:
-            history.remember(cache, positions.tokens)
+            self._hooks.forget()
         if labels is not None:
             loss = self._loss(output.logits, labels, arguments)
             if output.get("aux_loss") is not None:  # the router of a mixture of experts
@@ -73,6 +67,16 @@ class Attachment:
         return output if as_dict else output.to_tuple()
 
     @uncompiled
+    def _begin(self, arguments: dict[str, Any]) -> Positions:
+        self._hooks.begin(positions := self._positions(arguments))
+        return positions
+
+    @uncompiled
+    def _finish(self, positions: Positions, output: Any) -> None:
+        self._hooks.finish(output.logits)
+        if (cache := _cache_among(output)) is not None:
+            history.remember(cache, positions.tokens)
+
     def _positions(self, arguments: dict[str, Any]) -> Positions:
         input_ids = arguments.get("input_ids")
         if input_ids is None:
@@ -84,10 +88,10 @@ class Attachment:
         earlier = history.recall(_cache_among(arguments), batch, new, mask)
         tokens = np.concatenate([earlier, history.text_tokens(input_ids, mask, earlier.shape[1])], axis=1)
         keep = arguments.get("logits_to_keep", 0) if "logits_to_keep" in self._parameters else 0
-        ages, places = None, arguments.get("position_ids")
-        if new > 1 and isinstance(places, torch.Tensor) and places.ndim == 2:
-            ages = places.expand(batch, new).reshape(-1).cpu().numpy()  # packed documents each count from 0
-        return Positions(tokens, new, _kept_positions(keep, batch, new), ages)
+        position_ids, given = None, arguments.get("position_ids")
+        if new > 1 and isinstance(given, torch.Tensor) and given.ndim == 2:
+            position_ids = given.expand(batch, new).reshape(-1).cpu().numpy()  # packed documents each count from 0
+        return Positions(tokens, new, _kept_positions(keep, batch, new), position_ids)
 
     def _loss(self, logits: torch.Tensor, labels: torch.Tensor, arguments: dict[str, Any]) -> Any:
         options = {key: arguments[key] for key in _LOSS_OPTIONS if key in arguments}
@@ -95,12 +99,14 @@ class Attachment:
 
 
 def _cache_among(values: Any) -> Any:
-    """By type, because the argument's name differs between models and versions of transformers."""
+    """Finds the cache by its type, because its name differs between models and versions of transformers."""
     return next((value for value in values.values() if isinstance(value, Cache)), None)
 
 
-def _kept_positions(keep: int | torch.Tensor, batch: int, new: int) -> Array:
+def _kept_positions(keep: int | torch.Tensor, batch: int, new: int) -> Array | slice:
     """Applies transformers' `logits_to_keep` to the numbers of the positions."""
+    if isinstance(keep, int) and (keep == 0 or keep >= new):
+        return EVERY_POSITION
     positions = np.arange(batch * new).reshape(batch, new)
     if not isinstance(keep, torch.Tensor):
         return positions[:, -keep:].reshape(-1)

@@ -1,25 +1,21 @@
-"""The table proposes the next few tokens, and transformers' assisted decoding checks them in one step."""
+"""Lets transformers' assisted decoding check the table's drafts."""
 
 import functools
 import threading
-from contextlib import AbstractContextManager
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 from transformers import DynamicCache
 from transformers.generation.candidate_generator import CandidateGenerator
 
-from gramtable.decoding.context import CONTEXT_TOKENS, trust_in
-from gramtable.decoding.evidence import expert_ids, gather_evidence
-from gramtable.decoding.memory import Memory
+from gramtable.decoding.contexts import CONTEXT_TOKENS
+from gramtable.decoding.drafter import MOST_DRAFTED, draft
+from gramtable.decoding.step import Method
 from gramtable.engines.transformers.architecture import overridden
-from gramtable_schemas.arrays import Array
+from gramtable.engines.transformers.hooks import Hooks
+from gramtable.engines.transformers.setup import Setup
 
-MOST_DRAFTED = 7
-# The model accepts a token about as often as the table's estimate to this power.
-_EXPONENT, _EXPONENT_WITH_MEMORY = 1.15, 0.6
-_LEAST_CHANCE = 0.05
 # What a step of several tokens costs beyond a step of one. The first is measured, and the second is a cautious guess.
 _EXTRA_COST_ON_CPU, _EXTRA_COST = 0.9, 0.3
 # What assisted decoding lacks, does in its own way, or would overshoot, and the values that mean it is not asked for.
@@ -39,53 +35,45 @@ _PLAIN = {
 )
 
 
-def draft(memory: Memory, history: Array, most: int, least_gain: float) -> list[int]:
-    """The table's likeliest tokens, or none unless `least_gain` of them are expected to be accepted."""
-    index, exponent = memory.reader.index, _EXPONENT_WITH_MEMORY if memory.corrector else _EXPONENT
-    chance = 1.0 if memory.affinity is None else float(trust_in(history[None], memory.affinity)[0])
-    drafted, expected = list[int](), 0.0
-    while len(drafted) < most and expected + chance * (most - len(drafted)) >= least_gain:
-        recent = np.append(history, drafted)[-index.longest :].astype(np.int64)
-        experts = expert_ids(index.matches(recent, np.array([len(recent) - 1])), index.max_order)
-        evidence = gather_evidence(memory.reader, experts, memory.frequencies)
-        chance *= evidence.estimates.max(initial=0) ** exponent
-        if chance < _LEAST_CHANCE:
-            break
-        drafted.append(int(evidence.tokens[evidence.estimates.argmax()]))
-        expected += chance
-    return drafted if expected >= least_gain else []
-
-
 class _Drafter(CandidateGenerator):  # type: ignore[misc]
     num_drafting_tokens = MOST_DRAFTED
 
-    def __init__(self, memory: Memory, max_length: int) -> None:
-        self._memory, self._max_length = memory, max_length
+    def __init__(self, draft: Callable[[list[int], int, float], list[int]], max_length: int) -> None:
+        self._draft, self._max_length = draft, max_length
 
     def get_candidates(self, input_ids: torch.Tensor, **_: Any) -> tuple[torch.Tensor, None]:
         room = self._max_length - input_ids.shape[1] - 1
         cost = _EXTRA_COST_ON_CPU if input_ids.is_cpu else _EXTRA_COST
-        drafted = draft(self._memory, input_ids[0, -CONTEXT_TOKENS:].cpu().numpy(), min(room, MOST_DRAFTED), cost)
+        drafted = self._draft(input_ids[0, -CONTEXT_TOKENS:].tolist(), min(room, MOST_DRAFTED), cost)
         return torch.cat([input_ids, input_ids.new_tensor([drafted])], dim=1), None
 
     def update_candidate_strategy(self, *_: Any) -> None:
         """Each draft stands on its own confidence."""
 
 
-def drafting(model: Any, memory: Memory) -> AbstractContextManager[None]:
-    """transformers has no public way to bring a drafter, so this takes the place of its prompt lookup."""
-    bare_generate, bare_drafter, call = model.generate, model._get_candidate_generator, threading.local()
+class Drafting(Method):
+    """Takes the place of transformers' prompt lookup, because there is no public way to bring a drafter."""
 
-    @functools.wraps(bare_generate)
-    def generate(*args: Any, **kwargs: Any) -> Any:
-        call.drafts = _can_draft(model, args, kwargs)
-        return bare_generate(*args, **kwargs | ({"prompt_lookup_num_tokens": MOST_DRAFTED} if call.drafts else {}))
+    reads_table = False
 
-    def drafter(**kwargs: Any) -> Any:
-        is_ours = getattr(call, "drafts", False)
-        return _Drafter(memory, kwargs["generation_config"].max_length) if is_ours else bare_drafter(**kwargs)
+    def __init__(self, setup: Setup) -> None:
+        self._model, self._call = setup.model, threading.local()
+        self._draft = functools.partial(draft, setup.memory, is_corrected="continuations" in setup.settings)
 
-    return overridden(model, generate=generate, _get_candidate_generator=drafter)
+    def hook_into(self, hooks: Hooks) -> None:
+        model, call = self._model, self._call
+        bare_generate, bare_drafter = model.generate, model._get_candidate_generator
+
+        @functools.wraps(bare_generate)
+        def generate(*args: Any, **kwargs: Any) -> Any:
+            call.drafts = _can_draft(model, args, kwargs)
+            return bare_generate(*args, **kwargs | ({"prompt_lookup_num_tokens": MOST_DRAFTED} if call.drafts else {}))
+
+        def drafter(**kwargs: Any) -> Any:
+            is_ours = getattr(call, "drafts", False)
+            return _Drafter(self._draft, kwargs["generation_config"].max_length) if is_ours else bare_drafter(**kwargs)
+
+        hooks.enter(overridden(model, generate=generate, _get_candidate_generator=drafter))
 
 
 def _can_draft(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:

@@ -1,123 +1,137 @@
-"""When in a forward pass each lookup starts and each result is used. The layers between hide the reads."""
+"""Runs a memory's step inside a model's forward pass, and gives the methods their places in it."""
 
 import functools
 import threading
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from typing import Any, NamedTuple, TypeVar, cast
 
+import numpy as np
 import torch
-from torch.utils.hooks import RemovableHandle
 
+from gramtable.decoding.contexts import contexts_at
 from gramtable.decoding.memory import Memory
-from gramtable.decoding.step import Positions, Step
+from gramtable.decoding.step import EVERY_POSITION, Method, Step
 from gramtable.engines.transformers.architecture import hidden_of, layers_of
-from gramtable.engines.transformers.guessing import Guess, Guesser, prefetch_guessed
-from gramtable.engines.transformers.injections import gated_sum, ngm_memories
-from gramtable.engines.transformers.options import Methods, Prefetch
+from gramtable_schemas.arrays import Array
 from gramtable_schemas.errors import Error
 
-Method = TypeVar("Method")
+Function = TypeVar("Function")
 
 
-def uncompiled(method: Method) -> Method:
-    """Lookups are NumPy and I/O, which `torch.compile` must not trace."""
-    return cast(Method, torch.compiler.disable(method))
+def uncompiled(function: Function) -> Function:
+    """Keeps `torch.compile` from tracing a function, as it must not trace kernels and I/O."""
+    return cast(Function, torch.compiler.disable(function))
 
 
-class _Pass(threading.local):
-    """All are None where a part of the model is called on its own."""
+class Positions(NamedTuple):
+    """The tokens of a forward pass. Its new positions are numbered row by row."""
 
-    step: Step | None = None
-    guess: Guess | None = None
-    ngm: list[torch.Tensor] | None = None
+    tokens: Array  # [batch, all so far], with padding as boundaries
+    new: int  # of each row
+    kept: Array | slice  # the new positions that get logits
+    position_ids: Array | None  # of the new positions
+
+    def contexts(self, chosen: Array | slice = EVERY_POSITION) -> Array:
+        """Returns a row for each of these new positions, which ends with its token."""
+        if self.new == 1:
+            return self.tokens[chosen]
+        (batch, length), new = self.tokens.shape, self.new
+        rows, columns = np.divmod(np.arange(batch * new)[chosen], new)
+        columns += length - new
+        position_ids = columns if self.position_ids is None else np.minimum(columns, self.position_ids[chosen])
+        return contexts_at(self.tokens.reshape(-1), rows * length + columns, position_ids)
 
 
-class Schedule:
-    """The index's pages are asked for at the start, and the rows halfway to where they are first needed."""
+class ForwardPass:
+    """What a method's hook is told. It has no `step` unless some method reads the table."""
 
-    def __init__(
-        self, model: Any, methods: Methods, prefetch: Prefetch, memory: Memory | None, guesser: Guesser | None
-    ) -> None:
-        self._methods, self._known, self._memory, self._guesser = methods, prefetch.known, memory, guesser
-        self._embeddings, self._everywhere = model.get_input_embeddings(), bool(methods.vector_layers)
-        self._pass = _Pass()
+    step: Step
+
+    def __init__(self, positions: Positions) -> None:
+        self.positions = positions
+
+
+Change = Callable[[ForwardPass, torch.Tensor], torch.Tensor]  # of hidden states
+
+
+class _Thread(threading.local):
+    forward: ForwardPass | None = None  # None too where a part of the model is called on its own
+
+
+class Hooks:
+    """The index's pages are asked for at the start of a pass, and the records halfway to where they are needed."""
+
+    def __init__(self, model: Any, memory: Memory | None, methods: Sequence[Method], prefetch: bool) -> None:
+        self._model, self._methods, self._prefetch, self._thread = model, methods, prefetch, _Thread()
+        if memory:
+            memory.methods += [method for method in methods if method.reads_table]
+        self._memory = memory if memory and memory.methods else None
 
     def __reduce__(self) -> str:
         raise Error("A model can't be copied or pickled while a table is attached. Detach it first.")
 
-    def hook_into(self, model: Any) -> list[RemovableHandle]:
-        layers, methods, hooks = layers_of(model), self._methods, []
+    def install(self, changes: ExitStack) -> None:
+        """Changes the model until `changes` is closed."""
+        self._changes, self._layers = changes, layers_of(self._model)
+        self._first_need, self._needs_every_position = len(self._layers) - 1, False
+        for method in self._methods:
+            self._is_reading = method.reads_table
+            method.hook_into(self)
+        if self._memory and self._prefetch and self._layers:
+            self.enter(self._layers[(self._first_need + 1) // 2].register_forward_pre_hook(self._halfway))
 
-        def after(layer: int, change: Callable[[torch.Tensor], torch.Tensor]) -> None:
-            hooks.append(layers[layer].register_forward_hook(functools.partial(self._after_layer, change)))
+    def enter(self, change: AbstractContextManager[Any]) -> None:
+        """Keeps a change to the model for as long as the memory is attached."""
+        self._changes.enter_context(change)
 
-        if self._memory and self._known and layers:
-            first_need = min(
-                [len(layers) - 1, *methods.vector_layers, *([self._guesser.layer] if self._guesser else [])]
-            )
-            hooks.append(layers[(first_need + 1) // 2].register_forward_pre_hook(self._request))
-        for injection, change in ((methods.ngm, self._add_ngm), (methods.tf_engram, self._add_tf_engram)):
-            for layer in (injection and injection.layers) or ():
-                after(layer, change)
-        if methods.vectors and methods.layer is None:
-            hooks.append(model.get_output_embeddings().register_forward_pre_hook(self._before_head))
-        elif methods.vectors and methods.layer is not None:
-            after(methods.layer, self._add_vectors)
-        if self._guesser:
-            after(self._guesser.layer, self._guess)
-        return hooks
+    def after_layer(self, layer: int, change: Change) -> None:
+        """Changes a layer's output. The step then has a context for every new position."""
+        self._needs_every_position |= self._is_reading
+        self.watch_layer(layer, change)
 
-    @uncompiled
+    def watch_layer(self, layer: int, change: Change) -> None:
+        """Does the same for a method that needs only the contexts that get logits."""
+        if self._is_reading:
+            self._first_need = min(self._first_need, layer)
+        self.enter(self._layers[layer].register_forward_hook(functools.partial(self._after_layer, change)))
+
+    def before_head(self, change: Change) -> None:
+        """Changes the last hidden states, of the positions that get logits."""
+        head = self._model.get_output_embeddings()
+        self.enter(head.register_forward_pre_hook(functools.partial(self._before_head, change)))
+
     def begin(self, positions: Positions) -> None:
-        if self._memory:
-            self._pass.step = step = Step(self._memory, positions, self._everywhere)
-            if self._known:
-                step.prefetch_index()
-        if self._methods.ngm:
-            self._pass.ngm = ngm_memories(self._embeddings, positions.tokens, positions.new, positions.ages)
+        self._thread.forward = forward = ForwardPass(positions)
+        if not self._memory:
+            return
+        if self._needs_every_position:
+            forward.step = self._memory.begin(positions.contexts(), positions.kept, prefetch=False)
+        else:
+            forward.step = self._memory.begin(positions.contexts(positions.kept), prefetch=False)
+        if self._prefetch:
+            forward.step.prefetch_index()
 
     @uncompiled
-    def _request(self, *_: Any) -> None:
-        if self._pass.step:
-            self._pass.step.prefetch_rows()
+    def _halfway(self, *_: Any) -> None:
+        if forward := self._thread.forward:
+            forward.step.prefetch()
 
     @uncompiled
-    def _before_head(self, _head: torch.nn.Module, inputs: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
-        return (self._pass.step.add_vectors(inputs[0], at_head=True), *inputs[1:]) if self._pass.step else inputs
-
-    @uncompiled
-    def _after_layer(self, change: Callable[[torch.Tensor], torch.Tensor], _: Any, _inputs: Any, output: Any) -> Any:
-        hidden = change(hidden_of(output))
+    def _after_layer(self, change: Change, _layer: Any, _inputs: Any, output: Any) -> Any:
+        if not (forward := self._thread.forward):
+            return output
+        hidden = change(forward, hidden_of(output))
         return hidden if isinstance(output, torch.Tensor) else (hidden, *output[1:])
 
-    def _add_vectors(self, hidden: torch.Tensor) -> torch.Tensor:
-        return self._pass.step.add_vectors(hidden, at_head=False) if self._pass.step else hidden
-
-    def _add_ngm(self, hidden: torch.Tensor) -> torch.Tensor:
-        ngm, memories = self._methods.ngm, self._pass.ngm
-        return gated_sum(hidden, memories, ngm.strength) if ngm and memories else hidden
-
-    def _add_tf_engram(self, hidden: torch.Tensor) -> torch.Tensor:
-        step, injection = self._pass.step, self._methods.tf_engram
-        if not step or not injection or (embedding_map := step.memory.embedding_map) is None:
-            return hidden
-        memory = step.mapped_vectors(embedding_map, self._methods.weighs)
-        return hidden if memory is None else gated_sum(hidden, [memory], injection.strength)
-
-    def _guess(self, hidden: torch.Tensor) -> torch.Tensor:
-        if self._pass.step and self._guesser:
-            self._pass.guess = self._guesser.guess(self._pass.step, hidden)
-        return hidden
-
     @uncompiled
-    def finish(self, logits: torch.Tensor) -> torch.Tensor:
-        step, guess = self._pass.step, self._pass.guess
-        if not step:
-            return logits
-        corrected = step.add_continuations(logits)
-        if guess:
-            prefetch_guessed(step, guess)
-        return corrected
+    def _before_head(self, change: Change, _head: Any, inputs: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
+        return (change(forward, inputs[0]), *inputs[1:]) if (forward := self._thread.forward) else inputs
+
+    def finish(self, logits: torch.Tensor) -> None:
+        """Corrects the logits in place: for a batch, a copy would cost more than all the rest."""
+        if self._memory and (forward := self._thread.forward):
+            forward.step.apply(logits)
 
     def forget(self) -> None:
-        self._pass.step = self._pass.guess = self._pass.ngm = None
+        self._thread.forward = None

@@ -1,0 +1,58 @@
+"""What a method is made from: the model, the memory, and the arguments of `attach`."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from gramtable.decoding.memory import Memory
+from gramtable.engines.transformers.architecture import checked_layer, layers_of
+from gramtable.methods import NGM, TFEngram
+from gramtable_schemas.errors import Error
+from gramtable_schemas.held_out import HOW_TO_HOLD_OUT
+
+
+@dataclass(frozen=True)
+class Setup:
+    model: Any
+    settings: Mapping[str, Any]  # by the name of each chosen method; None for one that has none
+    layer: int | None  # after which "vectors" are added
+    _memory: Memory | None
+
+    @property
+    def memory(self) -> Memory:
+        if self._memory is None:
+            raise no_table(None)
+        return self._memory
+
+    def how_to_calibrate(self) -> str:
+        reader = self.memory.reader
+        if "held_out" not in reader.manifest.files:
+            return f"It has no held-out text to calibrate on. {HOW_TO_HOLD_OUT}"
+        return f"Run: gramtable calibrate {reader.path} --model {self.model.name_or_path or 'MODEL'}"
+
+    def injection_layers(self, settings: NGM | TFEngram) -> list[int]:
+        """Checks an injection's settings against the model, and returns its layers."""
+        name, model, count = type(settings).__name__, self.model, len(layers_of(self.model))
+        if not isinstance(settings.strength, int | float) or not math.isfinite(settings.strength):
+            raise Error(f"{name}'s strength must be a number, not {settings.strength!r}.")
+        if not count or model.get_input_embeddings().weight.shape[1] != model.config.get_text_config().hidden_size:
+            raise Error(f"{name} needs a model with a list of layers that are as wide as its input embeddings.")
+        asked = (min(1, count - 1), max(count // 2 - 1, 0)) if settings.layers is None else as_list(settings.layers)
+        checked = {checked_layer(model, layer, f"{name}'s layer") for layer in asked}
+        if not checked - {None}:
+            raise Error(f"{name} needs at least one layer.")
+        return sorted(layer for layer in checked if layer is not None)
+
+
+def no_table(given: object) -> Error:
+    return Error(
+        f"gramtable.attach takes a table from gramtable.open, not {type(given).__name__}. Only NGM needs none."
+    )
+
+
+def as_list(value: Any) -> Sequence[Any]:
+    """Lists an argument that may be one value, a collection of them, or None."""
+    if value is None:
+        return []
+    return list(value) if isinstance(value, Collection) and not isinstance(value, str) else [value]

@@ -1,0 +1,141 @@
+"""The methods that add a phrase's vector to the hidden state: ours, and TF-Engram's."""
+
+import numpy as np
+import torch
+
+from gramtable.decoding.memory import Memory
+from gramtable.decoding.step import Method, Step
+from gramtable.decoding.vectors import Rows, all_slots, locate_rows, longest_slots, read_rows
+from gramtable.engines.transformers.hooks import ForwardPass, Hooks
+from gramtable.engines.transformers.ngm import gated_sum
+from gramtable.engines.transformers.setup import Setup
+from gramtable.storage.device import DeviceTier, Wanted, decode_rows, device_tier, upload
+from gramtable_schemas.arrays import Array
+from gramtable_schemas.errors import Error, damaged
+
+
+class VectorMap:
+    """Maps the vectors of a step's phrases into the model's space, by a calibration's array whose last row is constant.
+
+    The arithmetic is done by position, so that it is the same whichever tier a row came from.
+    """
+
+    def __init__(self, setup: Setup, affine: Array, weighted: bool = False) -> None:
+        reader, head = setup.memory.reader, setup.model.get_output_embeddings().weight
+        if reader.vector_store is None or reader.manifest.rows is None or len(affine) != reader.dim + 1:
+            raise damaged(reader.path, "its calibration is for other vectors than it has")
+        self._store, self._format, self._device = reader.vector_store, reader.manifest.rows, head.device
+        self._slots = all_slots if weighted else longest_slots
+        on_device = torch.from_numpy(affine).to(head.device)
+        self._linear, self._constant = on_device[:-1], on_device[-1]
+        self._has_tier = reader.resources.gpu_bytes > 0
+        self._tier(setup.memory)  # now, so that no step waits for it to be filled
+
+    def _tier(self, memory: Memory) -> DeviceTier | None:
+        """The table holds the tier, so that closing the table frees the device."""
+        return device_tier(memory.reader, self._store, self._device, len(self._store)) if self._has_tier else None
+
+    def absent(self, memory: Memory, slots: Array) -> Wanted:
+        """Locates the rows among `slots` that the device lacks."""
+        rows, tier = sorted(set(slots.tolist()) - {-1}), self._tier(memory)
+        return tier.locate(rows) if tier else Wanted(rows, rows, self._store.locate(np.array(rows, np.int64)))
+
+    def blocks(self, step: Step) -> list[int]:
+        located = step.once(self._locate)
+        return located.location.blocks if isinstance(located, Wanted) else located.blocks
+
+    def _locate(self, step: Step) -> Rows | Wanted:
+        slots = step.once(self._slots).reshape(-1)
+        return self.absent(step.memory, slots) if self._has_tier else locate_rows(self._store, slots)
+
+    def mapped(self, step: Step) -> tuple[torch.Tensor, torch.Tensor] | None:
+        """Returns each position's mapped vector and its scale: the trust, or 0 if it has none. None if none has one."""
+        return step.once(self._map)
+
+    def _map(self, step: Step) -> tuple[torch.Tensor, torch.Tensor] | None:
+        slots = step.once(self._slots)
+        has_vector = slots >= 0
+        if not has_vector.any():
+            return None
+        vectors = decode_rows(self._rows(step), self._format)
+        if slots.ndim == 2:
+            lengths, has_vector = has_vector * np.arange(1, slots.shape[1] + 1), has_vector.any(1)
+            shares = (lengths / np.maximum(lengths.sum(1, keepdims=True), 1)).astype(np.float32)
+            vectors = (upload(shares[..., None], self._device) * vectors.unflatten(0, slots.shape)).sum(1)
+        scales = upload((step.trust * has_vector)[:, None], self._device)
+        return torch.addmm(self._constant, vectors, self._linear), scales
+
+    def _rows(self, step: Step) -> torch.Tensor:
+        located = step.once(self._locate)
+        if isinstance(located, Rows):
+            return upload(read_rows(step, self._store, located), self._device)
+        tier = self._tier(step.memory)
+        assert tier
+        rows, order = tier.gather(located, step)
+        places = dict(zip(order, range(len(order)), strict=True))
+        chosen = [places.get(slot, 0) for slot in step.once(self._slots).ravel().tolist()]
+        return rows.index_select(0, tier.upload(np.array(chosen)))
+
+
+class VectorMethod(Method):
+    vector_map: VectorMap | None
+
+    def blocks(self, step: Step) -> list[int]:
+        return self.vector_map.blocks(step) if self.vector_map else []
+
+
+def _require_vectors(setup: Setup) -> None:
+    reader = setup.memory.reader
+    if not reader.dim:
+        raise Error(f"{reader.path} has no vectors. Build it with embed.max_vectors above 0, or use continuations.")
+    if not setup.memory.arrays:
+        problem = f"{reader.path} is not calibrated for this model, which its vectors need."
+        raise Error(f"{problem} {setup.how_to_calibrate()}")
+
+
+class Vectors(VectorMethod):
+    """Adds the longest match's projected vector. It reads none if calibration has found no use for them."""
+
+    def __init__(self, setup: Setup) -> None:
+        arrays, has_continuations = setup.memory.arrays, "continuations" in setup.settings
+        if not has_continuations:
+            _require_vectors(setup)
+        strength = arrays["strengths"][int(has_continuations)] if "projection" in arrays else 0
+        self.vector_map = VectorMap(setup, strength * arrays["projection"]) if strength else None
+        self._layer = setup.layer
+
+    def hook_into(self, hooks: Hooks) -> None:
+        if self.vector_map and self._layer is None:
+            hooks.before_head(self._inject)
+        elif self.vector_map and self._layer is not None:
+            hooks.after_layer(self._layer, self._inject)
+
+    def _inject(self, forward: ForwardPass, hidden: torch.Tensor) -> torch.Tensor:
+        if not (mapped := self.vector_map and self.vector_map.mapped(forward.step)):
+            return hidden
+        correction = torch.mul(*mapped)
+        if self._layer is None and not isinstance(forward.step.kept, slice):
+            correction = correction[forward.step.kept]
+        return hidden + correction.to(hidden).view_as(hidden)
+
+
+class TFEngramInjection(VectorMethod):
+    """Adds the mapped vector through a cosine gate."""
+
+    vector_map: VectorMap
+
+    def __init__(self, setup: Setup) -> None:
+        settings = setup.settings["tf_engram"]
+        self._layers, self._strength = setup.injection_layers(settings), settings.strength
+        if settings.selection not in ("longest", "weighted"):
+            raise Error(f"TFEngram's selection is 'longest' or 'weighted', not {settings.selection!r}.")
+        _require_vectors(setup)
+        self.vector_map = VectorMap(setup, setup.memory.arrays["embedding_map"], settings.selection == "weighted")
+
+    def hook_into(self, hooks: Hooks) -> None:
+        for layer in self._layers:
+            hooks.after_layer(layer, self._inject)
+
+    def _inject(self, forward: ForwardPass, hidden: torch.Tensor) -> torch.Tensor:
+        mapped = self.vector_map.mapped(forward.step)
+        return gated_sum(hidden, [torch.mul(*mapped)], self._strength) if mapped else hidden
