@@ -1,10 +1,9 @@
+import json
 import shutil
-import sysconfig
-from pathlib import Path
 
 import pytest
 import xxhash
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
 
 import gramtable
 from gramtable_pipeline.builds.build import run_build
@@ -12,8 +11,7 @@ from gramtable_pipeline.cli.main import main
 from gramtable_pipeline.config import load_config
 from gramtable_pipeline.spark.session import start_session
 from gramtable_pipeline.store import shards
-from scripts.demo_corpus import docstrings
-from tests.support import tiny
+from tests.support import stored
 from tests.support.files import write_jsonl
 from tests.support.naive import NaiveTable, passages_of
 
@@ -26,24 +24,34 @@ def spark(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def texts():
+def stored_folder(tmp_path_factory):
+    return stored.copy_to(tmp_path_factory.mktemp("stored") / "tiny")
+
+
+@pytest.fixture(scope="session")
+def corpus(stored_folder):
     """Real text: the docstrings of Python's email package."""
-    return list(dict.fromkeys(docstrings(Path(sysconfig.get_path("stdlib")) / "email")))
+    return stored_folder / "docstrings.jsonl"
 
 
 @pytest.fixture(scope="session")
-def tokenizer(texts):
-    return tiny.tokenizer(texts)
+def texts(corpus):
+    return [json.loads(line)["text"] for line in corpus.read_text().splitlines()]
 
 
 @pytest.fixture(scope="session")
-def model_folder(tmp_path_factory, tokenizer):
-    return tiny.save(tmp_path_factory.mktemp("model"), tiny.causal_model(), tokenizer)
+def tokenizer(model_folder):
+    return PreTrainedTokenizerFast.from_pretrained(model_folder)
 
 
 @pytest.fixture(scope="session")
-def encoder_folder(tmp_path_factory, tokenizer):
-    return tiny.save(tmp_path_factory.mktemp("encoder"), tiny.encoder(), tokenizer)
+def model_folder(stored_folder):
+    return stored_folder / "llama"
+
+
+@pytest.fixture(scope="session")
+def encoder_folder(stored_folder):
+    return stored_folder / "encoder"
 
 
 @pytest.fixture
@@ -74,14 +82,9 @@ def build(spark, model_folder, encoder_folder):
 
 
 @pytest.fixture(scope="session")
-def corpus(tmp_path_factory, texts):
-    return write_jsonl(tmp_path_factory.mktemp("corpus") / "docstrings.jsonl", texts)
-
-
-@pytest.fixture(scope="session")
-def table_folder(build, corpus, tmp_path_factory):
-    """A table with every part, calibrated for `model`."""
-    return build(corpus, tmp_path_factory.mktemp("tables") / "full", "embed.max_vectors=1500", "ingest.held_out=36")
+def table_folder(stored_folder):
+    """A table of `corpus` with every part, calibrated for `model`."""
+    return stored_folder / "phrase-table"
 
 
 @pytest.fixture
@@ -96,7 +99,7 @@ def table_copy(table_folder, tmp_path):
 
 
 @pytest.fixture(scope="session")
-def naive(table_folder, tokenizer, texts):
+def naive(tokenizer, texts):
     """What `table` should hold."""
     counted = sorted(texts, key=lambda text: xxhash.xxh3_128_digest(text.encode()))[36:]
     return NaiveTable(passages_of(tokenizer, counted))
@@ -115,15 +118,13 @@ def cli(capsys):
 
 
 @pytest.fixture(scope="session")
-def mamba_folders(tmp_path_factory, tokenizer):
-    names = ("mamba", "mamba2")
-    return {name: tiny.save(tmp_path_factory.mktemp(name), tiny.causal_model(name), tokenizer) for name in names}
+def mamba_folders(stored_folder):
+    return {name: stored_folder / name for name in ("mamba", "mamba2")}
 
 
 @pytest.fixture(scope="session")
-def state_tables(build, mamba_folders, texts, tmp_path_factory):
-    """By architecture. They share a work folder, and so every stage but the model's."""
-    folder = tmp_path_factory.mktemp("states")
-    corpus = write_jsonl(folder / "corpus.jsonl", texts[:10])
-    settings = ("kind=states", "states.chunk_tokens=70", "ingest.held_out=2", f"work={folder / 'work'}")
-    return {name: build(corpus, folder / name, f"model={model}", *settings) for name, model in mamba_folders.items()}
+def state_tables(stored_folder, mamba_folders, texts):
+    """Tables of states by architecture, with their corpus beside them."""
+    (folder := stored_folder / "states").mkdir()
+    write_jsonl(folder / "corpus.jsonl", texts[:10])
+    return {name: shutil.copytree(stored_folder / f"{name}-table", folder / name) for name in mamba_folders}

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -8,8 +9,9 @@ import pytest
 import torch
 
 import gramtable
-from gramtable_pipeline.builds.phrases import PhraseBuild
+from gramtable_pipeline.builds.kinds import KINDS
 from gramtable_pipeline.spark.java import java_home
+from gramtable_schemas.stages import NAMES
 from tests.support import tiny
 from tests.support.files import write_jsonl
 from tests.support.naive import NaiveTable, assert_same, passages_of
@@ -51,9 +53,10 @@ def test_a_copy_is_calibrated_for_another_model(cli, table_copy, tokenizer, text
         assert other(ids, labels=ids).loss < bare - 1
 
 
-def test_each_stage_has_a_job():
+def test_each_stage_but_the_miners_has_a_job():
     scripts = [path.read_text() for path in JOBS.glob("*.py")]
-    assert all(any(f'run_job("{stage}")' in script for script in scripts) for stage in PhraseBuild.stages)
+    stages = {stage.name for stages in KINDS.values() for stage in stages if stage.output.schema is not NAMES}
+    assert stages == {name for script in scripts for name in re.findall(r'run_job\("(\w+)"\)', script)}
     assert not {path.stem for path in JOBS.glob("*.py")} & sys.stdlib_module_names
 
 
@@ -86,9 +89,8 @@ def test_spark_submit_runs_some_stages_and_the_command_does_the_rest(texts, toke
         [BIN / "gramtable", "build", *arguments, "--json"], cwd=tmp_path, capture_output=True, text=True
     )
     assert [line.split()[0] for line in rest.stderr.splitlines() if "..." not in line] == [
-        *(stage for stage in PhraseBuild.stages if stage != "embed"),
-        "report",
-        "total",
+        *("ingest", "tokenize", "select", "mine", "rank", "write", "calibrate"),
+        *("report", "total"),
     ]
     assert rest.stderr.count("reused") == 4
     with gramtable.open(tmp_path / "table") as table:

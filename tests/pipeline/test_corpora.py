@@ -3,6 +3,7 @@
 import bz2
 import json
 import subprocess
+import sys
 import threading
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
@@ -25,7 +26,8 @@ ROOT = Path(__file__).parents[2]
 
 
 def make(*arguments):
-    run = subprocess.run(["make", "-C", ROOT, "-o", ".venv/.ready", *arguments], capture_output=True, text=True)
+    environment = f"VENV={sys.prefix}", "-o", f"{sys.prefix}/.ready"  # the one that runs the tests, as it is
+    run = subprocess.run(["make", "-C", ROOT, *environment, *arguments], capture_output=True, text=True)
     assert run.returncode == 0, run.stdout + run.stderr
     return run.stdout
 

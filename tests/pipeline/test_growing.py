@@ -75,7 +75,7 @@ def test_known_phrases_are_not_embedded_again(build, texts, tmp_path):
         rows = pq.read_table(path)
         pq.write_table(rows.set_column(3, "row", [[bytes(48)] * len(rows)]) if len(rows) else rows, path)
         path.with_name(f".{path.name}.crc").unlink()
-    Work(folder.parent, out).finish(Output(folder, folder.name.removeprefix("embed-"), done["counts"]), done["family"])
+    Work(folder.parent, out).finish(Output(folder, folder.name.removeprefix("embed-"), done["counts"]), done["cache_key"])
     with gramtable.open(build(corpus, out, *SETTINGS, "embed.max_vectors=500")) as table:
         assert np.count_nonzero(table.vectors(np.arange(len(table))).any(axis=1)) == 100
 
@@ -83,8 +83,8 @@ def test_known_phrases_are_not_embedded_again(build, texts, tmp_path):
 @pytest.mark.parametrize("damage", [lambda path: path.unlink(), lambda path: cut(path, 10)])
 def test_a_stage_that_has_lost_data_is_not_finished(tmp_path, damage):
     work = Work(tmp_path, tmp_path / "table")
-    work.stage_folder("mine", "key").mkdir()
-    (part := work.stage_folder("mine", "key") / "part-0.parquet").write_bytes(bytes(100))
+    work.use("mine", "key").mkdir()
+    (part := work.use("mine", "key") / "part-0.parquet").write_bytes(bytes(100))
     assert work.finish(Output(part.parent, "key", {"phrases": 1}, 2.5)) == work.finished("mine", "key")
     damage(part)
     assert work.finished("mine", "key") is None
@@ -94,8 +94,7 @@ def test_tables_that_share_a_work_folder_take_turns_and_keep_their_own(build, cl
     works = {name: Work(tmp_path / "work", tmp_path / name) for name in ("ours", "theirs", "deleted")}
     for number, (name, work) in enumerate(works.items()):
         (tmp_path / name).mkdir()
-        work.use(str(number) * 16)
-        work.stage_folder("mine", str(number) * 16).mkdir()
+        work.use("mine", str(number) * 16).mkdir()
         work.published()
     shutil.rmtree(tmp_path / "deleted")
     with works["theirs"].claim():

@@ -1,0 +1,69 @@
+"""Short descriptions of tables and of stages' outputs, which are equal on every CPU.
+
+Exact data becomes a checksum. What a model computes becomes a few numbers, to be compared within a tolerance.
+"""
+
+import json
+from dataclasses import asdict
+
+import faiss
+import lmdb
+import numpy as np
+import pytest
+
+import gramtable
+from gramtable.storage.generation import read_manifest
+from gramtable.storage.handle import reader_of
+from gramtable_schemas.checksums import checksum
+
+_TOLERANCE = 1e-3  # a float16 that rounds the other way changes by less
+
+
+def sketch(values):
+    """Returns the log of the values' scale, and random projections of their direction."""
+    values = np.asarray(values, np.float64).reshape(-1)
+    norm = np.linalg.norm(values)
+    projections = np.random.RandomState(0).randn(4, len(values)) @ values / norm
+    return [round(float(number), 5) for number in (np.log(norm), *projections)]
+
+
+def exact(value):
+    return checksum(json.dumps(value, sort_keys=True, default=bytes.hex).encode())
+
+
+def close_to(digest):
+    return {
+        name: pytest.approx(value, abs=_TOLERANCE) if isinstance(value, list) else value
+        for name, value in digest.items()
+    }
+
+
+def table_digest(table):
+    """Describes each part of the published generation, and the manifest's figures."""
+    manifest = read_manifest(table)
+    folder, parts = table / manifest.generation, manifest.parts()
+    digest = {part: exact([(file.name, file.checksum) for file in files]) for part, files in parts.items()}
+    digest["counts"] = exact([manifest.entries, manifest.counts, manifest.rows and asdict(manifest.rows)])
+    if manifest.index:  # LMDB's pages are the size of the machine's
+        digest["index"] = exact([(shard.first_key, _entries(folder / shard.name)) for shard in parts["index"]])
+    if manifest.neighbors:
+        shards = [faiss.read_index(str(folder / file.name)) for file in manifest.neighbors]
+        digest["neighbors"] = sketch(np.vstack([shard.index.reconstruct_n(0, shard.ntotal) for shard in shards]))
+        digest["neighbor IDs"] = exact([faiss.vector_to_array(shard.id_map).tolist() for shard in shards])
+    if "vectors" in parts:
+        with gramtable.open(table) as opened:
+            digest["vectors"] = sketch(opened.vectors(np.arange(len(opened))))
+    if manifest.states:
+        digest |= states_digest(table)
+    return digest
+
+
+def states_digest(table):
+    with gramtable.StateMemory(table) as memory:
+        conv, recurrent = zip(*map(reader_of(memory).state, range(len(memory))), strict=True)
+    return {"states": sketch(recurrent), "convolution states": sketch(conv)}
+
+
+def _entries(path):
+    with lmdb.open(str(path), subdir=False, readonly=True, lock=False) as index, index.begin() as transaction:
+        return list(transaction.cursor())
