@@ -5,7 +5,7 @@ READY := $(VENV)/.ready
 MASTER ?= local[*]
 SPARK_CONF ?= conf/spark-local.conf
 
-.PHONY: setup demo wikipedia arxiv test long-test install-test cluster-test fault-test py-files lint format \
+.PHONY: setup demo wikipedia arxiv test pins long-test install-test cluster-test fault-test py-files lint format \
 	bench-build bench-wikitext bench-entities bench-entity-cost bench-serve bench-quality bench-rows bench-states bench-neighbors bench-footprint constraints
 
 setup: $(READY)
@@ -36,6 +36,10 @@ wikipedia arxiv: $(READY)
 
 test: $(READY)
 	$(BIN)/pytest
+
+# Records the output of the stages that have a new version.
+pins: $(READY)
+	$(BIN)/pytest tests/pipeline/test_versions.py --repin
 
 long-test: $(READY)
 	$(BIN)/pytest -m long

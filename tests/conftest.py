@@ -13,12 +13,19 @@ from gramtable_pipeline.spark.session import start_session
 from gramtable_pipeline.store import shards
 from tests.support import stored
 from tests.support.files import write_jsonl
+from tests.support.jvm import QUICK_JVM
 from tests.support.naive import NaiveTable, passages_of
+
+
+def pytest_addoption(parser):
+    parser.addoption("--repin", action="store_true", help="record the output of stages that have a new version")
 
 
 @pytest.fixture(scope="session")
 def spark(tmp_path_factory):
-    session = start_session(tmp_path_factory.mktemp("spark") / "spark.log")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("JAVA_TOOL_OPTIONS", QUICK_JVM)
+        session = start_session(tmp_path_factory.mktemp("spark") / "spark.log")
     yield session
     session.stop()
 

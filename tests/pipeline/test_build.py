@@ -20,6 +20,7 @@ from tests.support.files import contents, flip_bit, table_contents, write_jsonl
 from tests.support.naive import NaiveTable, assert_same, passages_of
 
 
+@pytest.mark.long
 def test_real_text_equals_a_naive_count_and_partitions_change_no_byte(build, texts, tokenizer, tmp_path):
     texts = [*texts[:120], texts[0], "the message\ufffc body " * 3, "<|end|> the <|end|> the <|start|>"]
     corpus = write_jsonl(tmp_path / "corpus.jsonl", texts)
@@ -46,6 +47,7 @@ def test_a_large_vocabulary_and_a_token_that_is_half_the_corpus(build, tmp_path,
         assert_same(table, naive)
 
 
+@pytest.mark.long
 def test_several_sources_and_other_settings(build, texts, tokenizer, tmp_path):
     folder = tmp_path / "folder"
     folder.mkdir()
@@ -67,6 +69,7 @@ def test_several_sources_and_other_settings(build, texts, tokenizer, tmp_path):
         np.testing.assert_allclose(np.linalg.norm(table.vectors(np.arange(2900, 3000)), axis=1), 1, atol=0.02)
 
 
+@pytest.mark.long
 def test_truncation_and_padding_in_a_tokenizer_file_are_ignored(build, texts, tmp_path):
     tokenizer = tiny.tokenizer(texts)
     naive = NaiveTable(passages_of(tokenizer, texts[:20]))
@@ -84,6 +87,7 @@ def test_chunks_end_at_boundaries(monkeypatch):
     assert [chunk.tolist() for chunk in mine.token_chunks(batches)] == [documents[0] + documents[1], *documents[2:]]
 
 
+@pytest.mark.long
 def test_a_near_copy_of_the_corpus_is_not_calibrated_on(build, texts, tmp_path):
     original = max(texts, key=len)
     copies = [f"{number}. {original}" for number in range(40)]
@@ -95,6 +99,7 @@ def test_a_near_copy_of_the_corpus_is_not_calibrated_on(build, texts, tmp_path):
         assert len(reader_of(table).held_out()) == counts["held_out"] > 3
 
 
+@pytest.mark.long
 def test_rebuilding(build, texts, tokenizer, tmp_path, capsys, monkeypatch):
     corpus, out = write_jsonl(tmp_path / "corpus.jsonl", texts[:10]), tmp_path / "table"
     first = contents(build(corpus, out))
@@ -118,6 +123,7 @@ def test_rebuilding(build, texts, tokenizer, tmp_path, capsys, monkeypatch):
         assert_same(mended, NaiveTable(passages_of(tokenizer, texts[10:20])))
 
 
+@pytest.mark.long
 def test_a_table_is_replaced_only_once_its_successor_is_calibrated(build, corpus, table_copy, monkeypatch, capsys):
     before = read_manifest(table_copy)
     with monkeypatch.context() as patch:

@@ -41,6 +41,7 @@ def site(tmp_path):
         server.shutdown()
 
 
+@pytest.mark.long
 def test_make_wikipedia_downloads_a_dump_and_builds_it(site, model_folder, tmp_path):
     text = "It lies on the [[Isle of Vane|isle of Vane]], {} miles out. Ships pass the isle of Vane."
     pages = [
@@ -87,6 +88,7 @@ def test_the_papers_shape_with_stand_in_models(spark, texts, tokenizer, tmp_path
         assert all(table.phrase(table.find(tokens)).count == naive.counts[tokens] for tokens in naive.phrases)
 
 
+@pytest.mark.long
 def test_datasets_are_read_on_the_executors(build, texts, tokenizer, tmp_path, monkeypatch):
     """The datasets library takes a local folder for a repository of the same name."""
     monkeypatch.chdir(tmp_path)

@@ -83,6 +83,7 @@ def phrases_of(table):
     return [table.phrase(number) for number in range(len(table))]
 
 
+@pytest.mark.long
 def test_names_are_counted_exactly_whatever_the_partitions(folders, documents, tokenizer):
     assert table_contents(folders[0]) == table_contents(folders[1])
     passages = passages_of(tokenizer, documents)
@@ -101,6 +102,7 @@ def test_names_are_counted_exactly_whatever_the_partitions(folders, documents, t
             assert table.match(passage).tolist() == naive.match(passage)
 
 
+@pytest.mark.long
 def test_what_is_found_and_where_it_matches(folders, tokenizer):
     with gramtable.open(folders[0]) as table:
         kinds = {phrase.text: phrase.kind for phrase in phrases_of(table)}
@@ -113,6 +115,7 @@ def test_what_is_found_and_where_it_matches(folders, tokenizer):
         assert kinds.get(other, "ngram") == "ngram", other
 
 
+@pytest.mark.long
 def test_names_have_first_claim_on_vectors(build, folders):
     settings = "mine.entities=fast", "mine.max_order=3", "embed.max_vectors=200", f"work={folders[0]}.work"
     with gramtable.open(build(folders[0].with_name("corpus.jsonl"), folders[0].with_name("v"), *settings)) as table:
@@ -130,6 +133,7 @@ def test_the_sample_is_whole_words_and_about_its_share(texts):
     assert 0.3 < len(tagger.sampled_passages([text], 0.5)) / len(passages) < 0.7
 
 
+@pytest.mark.long
 def test_what_a_model_tags_in_a_sample_is_counted_everywhere(build, tokenizer, tmp_path):
     """The stand-in tags one word, by the embedding of its first token."""
     words = AutoTokenizer.from_pretrained("dslim/bert-base-NER")

@@ -97,9 +97,8 @@ def test_overlap_tells_the_corpus_from_new_text(table, naive, tokenizer, texts):
     assert figures["in_longest_ngrams"] == sum(longest) / sum(map(len, new))
 
 
-def test_a_name_is_completed_from_its_first_word(build, tokenizer, tmp_path):
-    texts = [f"In {year} we went to see the Royal Opera House, and then we met Barnaby." for year in range(1990, 1999)]
-    folder = build(write_jsonl(tmp_path / "names.jsonl", texts), tmp_path / "table", "mine.entities=fast")
+def test_a_name_is_completed_from_its_first_word(build_samples, tokenizer, tmp_path):
+    folder = build_samples(tmp_path / "table", last_stage="write")
     tokens = np.array(tokenizer("Then Barnaby left the Royal Opera House for good.")["input_ids"])
     with gramtable.open(folder) as table:
         found = completions(reader_of(table), plain_tokenizer(reader_of(table).tokenizer_json()), tokens)

@@ -17,7 +17,7 @@ from gramtable_pipeline.sources import sampling
 from gramtable_pipeline.sources.source import find_source
 from gramtable_pipeline.stages import write
 from gramtable_pipeline.store.work import Output, Work
-from tests.support.files import cut, table_contents, write_jsonl
+from tests.support.files import table_contents, write_jsonl
 
 SETTINGS = ("embed.max_vectors=400", "mine.max_order=2")
 
@@ -26,6 +26,7 @@ def reused(capsys):
     return [line.split()[0] for line in capsys.readouterr().err.splitlines() if line.split()[1:2] == ["reused"]]
 
 
+@pytest.mark.long
 def test_a_new_source_costs_only_its_own_work_and_gives_the_table_from_scratch(
     build, cli, texts, tmp_path, capsys, monkeypatch
 ):
@@ -65,6 +66,7 @@ def test_a_file_that_grows_during_the_build_is_refused(build, texts, tmp_path, m
     assert not list(tmp_path.glob("table.work/ingest-*/_stage.json"))
 
 
+@pytest.mark.long
 def test_known_phrases_are_not_embedded_again(build, texts, tmp_path):
     """The stored rows are forged, so that those which are reused show."""
     corpus = write_jsonl(tmp_path / "corpus.jsonl", texts[:30])
@@ -75,19 +77,11 @@ def test_known_phrases_are_not_embedded_again(build, texts, tmp_path):
         rows = pq.read_table(path)
         pq.write_table(rows.set_column(3, "row", [[bytes(48)] * len(rows)]) if len(rows) else rows, path)
         path.with_name(f".{path.name}.crc").unlink()
-    Work(folder.parent, out).finish(Output(folder, folder.name.removeprefix("embed-"), done["counts"]), done["cache_key"])
+    Work(folder.parent, out).finish(
+        Output(folder, folder.name.removeprefix("embed-"), done["counts"]), done["cache_key"]
+    )
     with gramtable.open(build(corpus, out, *SETTINGS, "embed.max_vectors=500")) as table:
         assert np.count_nonzero(table.vectors(np.arange(len(table))).any(axis=1)) == 100
-
-
-@pytest.mark.parametrize("damage", [lambda path: path.unlink(), lambda path: cut(path, 10)])
-def test_a_stage_that_has_lost_data_is_not_finished(tmp_path, damage):
-    work = Work(tmp_path, tmp_path / "table")
-    work.use("mine", "key").mkdir()
-    (part := work.use("mine", "key") / "part-0.parquet").write_bytes(bytes(100))
-    assert work.finish(Output(part.parent, "key", {"phrases": 1}, 2.5)) == work.finished("mine", "key")
-    damage(part)
-    assert work.finished("mine", "key") is None
 
 
 def test_tables_that_share_a_work_folder_take_turns_and_keep_their_own(build, cli, corpus, tmp_path):

@@ -1,5 +1,4 @@
 import json
-import shutil
 from dataclasses import replace
 from functools import partial
 
@@ -18,7 +17,7 @@ from gramtable_pipeline.inspection import export
 from gramtable_pipeline.stages import neighbors
 from gramtable_pipeline.tokens.spelling import token_text
 from gramtable_schemas.manifest import MANIFEST_NAME, encode_manifest
-from tests.support import tiny
+from tests.support import stored, tiny
 from tests.support.files import flip_bit
 
 
@@ -102,11 +101,10 @@ def test_neighbors_refuses_another_encoder_and_finds_one_that_moved(cli, table_c
     assert cli("neighbors", table_copy, "header", "--encoder", manifest.encoder).out == expected
 
 
+@pytest.mark.long
 def test_a_compressed_index_finds_nearly_all_true_neighbors(build, corpus, table_folder, tmp_path, monkeypatch):
     monkeypatch.setattr(neighbors, "_MOST_EXACT", 100)
-    work = shutil.copytree(table_folder.with_name("full.work"), tmp_path / "work")
-    settings = ("embed.max_vectors=1500", "ingest.held_out=36", f"work={work}")
-    out = build(corpus, tmp_path / "table", *settings, last_stage="write")
+    out = build(corpus, tmp_path / "table", *stored.PHRASE_SETTINGS, last_stage="write")
     sizes = [[file.size for file in read_manifest(folder).neighbors] for folder in (out, table_folder)]
     assert len(sizes[0]) > 1
     assert sum(sizes[0]) < sum(sizes[1]) / 2

@@ -161,6 +161,7 @@ def test_a_broken_checkpoint_is_explained_and_leaves_the_table_alone(cli, tmp_pa
     assert table_contents(out) == before
 
 
+@pytest.mark.long
 def test_a_profile_agrees_with_naive_counting(cli, spark, tmp_path, texts, tokenizer, model_folder):
     hashing = gramtable.engram_hashings(tokenizer, 900)[0]
     hashing = replace(hashing, multipliers=(3, 5, 7))  # so poor that some n-grams are twins

@@ -72,6 +72,7 @@ def test_the_predicted_hit_rates_are_those_of_a_table_opened_with_that_budget(ta
         assert hits["dram"] / (hits["dram"] + hits["ssd"]) == pytest.approx(predicted, abs=0.02)
 
 
+@pytest.mark.long
 def test_corpus_text_stays_text_and_the_report_is_no_part_of_the_corpus(cli, build, tmp_path, monkeypatch):
     name = "Ada <b>Lovelace"
     texts = [f"We met {name} on day {n}, and {name} wrote {HOSTILE} for Charles Babbage." for n in range(6)]
@@ -97,6 +98,7 @@ def test_corpus_text_stays_text_and_the_report_is_no_part_of_the_corpus(cli, bui
 
 
 def test_every_kind_and_release_of_table_has_a_report(cli, state_tables, model_folder, tmp_path):
+    cli("report", state_tables["mamba"])
     assert "|states|" in Page(report_path(state_tables["mamba"])).sections["Time per stage"]
     cli("pack", model_folder, "--tensor", "embed_tokens", "--out", tmp_path / "rows")
     for table, expected in (

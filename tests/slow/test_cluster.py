@@ -7,7 +7,6 @@ import socket
 import subprocess
 import sys
 import sysconfig
-import time
 import venv
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -18,6 +17,8 @@ import pytest
 
 from gramtable_pipeline.spark.java import java_home
 from tests.support.files import table_contents
+from tests.support.jvm import QUICK_JVM
+from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.cluster
 ROOT, SPARK = Path(__file__).parents[2], Path(pyspark.__file__).parent
@@ -33,16 +34,6 @@ def free_port():
         return unused.getsockname()[1]
 
 
-def wait_for(condition, seconds=180):
-    deadline = time.monotonic() + seconds
-    while time.monotonic() < deadline:
-        with suppress(OSError):
-            if found := condition():
-                return found
-        time.sleep(0.1)
-    raise TimeoutError
-
-
 class Cluster:
     def __init__(self, folder, stack):
         self.folder, self._stack, port, self._ui = folder, stack, free_port(), free_port()
@@ -52,6 +43,7 @@ class Cluster:
         (next(folder.glob("env/lib/*/site-packages")) / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
         self.environment = {name: value for name, value in os.environ.items() if "PYTHON" not in name} | {
             "JAVA_HOME": str(java_home()),
+            "JAVA_TOOL_OPTIONS": QUICK_JVM,
             "SPARK_HOME": str(SPARK),
             "SPARK_LOCAL_IP": "127.0.0.1",
             "PYSPARK_PYTHON": str(self.python),

@@ -5,11 +5,18 @@ import io
 import json
 import tarfile
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from safetensors.numpy import save_file
 
+from gramtable_schemas.hashing import Hashing
 from tests.support.files import write_jsonl
 
+SETTINGS = (
+    *("mine.entities=fast", "ingest.held_out=6", "calibrate.max_tokens=512"),
+    *("embed.max_vectors=200", "embed.precision=float32", "states.chunk_tokens=200"),
+)
 _NAMES = ["Bank of Ashby", "QXZ", "Ada J. Vane", "Royal Opera House", "Barnaby"]
 _VERBS = ["rose", "fell", "was shut", "is near", "had won", "will move", "sank"]
 _ARTICLE = """{{Infobox island|name=Vane}}
@@ -60,3 +67,12 @@ def write_samples(folder, texts):
     ]
     write_jsonl(folder / "news.jsonl", news + texts[2:20])
     return folder
+
+
+def pack_arguments(samples, model_folder, out):
+    """Writes a hashed matrix, and returns the command that packs it with a profile of the samples."""
+    matrix, hashing = out.with_suffix(".safetensors"), out.with_suffix(".json")
+    save_file({"emb.weight": np.arange(8000, dtype=np.float32).reshape(-1, 4)}, matrix)
+    hashing.write_text(Hashing(multipliers=(3, 5, 7), orders=(2, 2, 3), sizes=(601, 607, 613)).to_json())
+    options = {"tensor": "emb", "profile": samples, "model": model_folder, "hashing": hashing, "out": out}
+    return ["pack", str(matrix), *(f"--{name}={value}" for name, value in options.items())]

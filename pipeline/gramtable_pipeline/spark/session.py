@@ -10,7 +10,6 @@ from pathlib import Path
 from py4j.protocol import Py4JError
 from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql.types import StructType
 
 from gramtable_pipeline.spark.interrupts import restoring_interrupt_handler
 from gramtable_pipeline.spark.java import java_home
@@ -86,7 +85,7 @@ def uri(path: Path) -> str:
     return f"file://{path}"
 
 
-def read_parquet(spark: SparkSession, schema: StructType | str, *folders: Path) -> DataFrame:
+def read_parquet(spark: SparkSession, schema: str, *folders: Path) -> DataFrame:
     return spark.read.schema(schema).parquet(*(re.sub(r"[][{}*?\\]", r"\\\g<0>", uri(path)) for path in folders))
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
+from gramtable_pipeline.spark.frames import ddl
 from gramtable_pipeline.spark.session import read_parquet, uri
 from gramtable_pipeline.stages.stage import Context
 from gramtable_pipeline.store import publishing
@@ -26,9 +27,9 @@ class Parquet:
 
     def save(self, context: Context, result: DataFrame) -> Output:
         spark, folder = context.build.spark, context.folder
-        result.write.mode("overwrite").parquet(uri(folder))
+        result.select(*self.schema.names).write.mode("overwrite").parquet(uri(folder))
         spark.catalog.clearCache()
-        return Files().save(context, self.count(read_parquet(spark, result.schema, folder), context))
+        return Files().save(context, self.count(read_parquet(spark, ddl(self.schema), folder), context))
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,9 @@
-import time
-
 import pytest
 
 from gramtable_pipeline.sources.tex.abstract import clean_abstract
 from gramtable_pipeline.sources.tex.converter import convert
 from gramtable_pipeline.sources.tex.stream import BadTex
+from tests.support.growth import grows_linearly
 
 
 def text_of(body, preamble="", **files):
@@ -49,9 +48,7 @@ def test_an_abstract_without_tex_is_only_folded():
 
 @pytest.mark.parametrize("unit", ["$1 ", "\\[", "\\(", "\\a{", "\\cite[", "``", "\\begin{equation}", "{"])
 def test_a_hostile_abstract_takes_linear_time(unit):
-    start = time.process_time()
-    clean_abstract("\\x " + unit * 30_000)
-    assert time.process_time() - start < 2
+    assert grows_linearly(lambda times: clean_abstract("\\x " + unit * times), 30_000)
 
 
 @pytest.mark.parametrize(
@@ -153,23 +150,30 @@ HOSTILE = {
     "mutual": (r"\def\a{x\b}\def\b{y\a}\a", "limit"),
     "exponential": (DOUBLING + "\\" + "a" * 50, "limit"),
     "growing": (r"\def\a#1{\a{#1#1}}\a{" + "x" * 1000 + "}", "limit"),
-    "braces": ("{" * 50_000, "nest deeper"),
-    "arguments": (r"\footnote{" * 50_000, "nest deeper"),
-    "brackets": (r"\item[" * 5_000, "limit"),
     "argument": (r"\footnote{open", "never closed"),
-    "environments": (r"\begin{figure}" * 50_000, "never closed"),
-    "verbatim": (r"\begin{verbatim}" * 50_000, "never closed"),
-    "conditionals": (r"\iffalse" * 50_000, "never closed"),
     "cycle": (r"\input{main}", "inputs itself"),
 }
 
 
 @pytest.mark.parametrize(("body", "reason"), HOSTILE.values(), ids=HOSTILE)
-def test_hostile_input_is_refused_quickly(body, reason):
-    start = time.process_time()
+def test_hostile_input_is_refused(body, reason):
     with pytest.raises(BadTex, match=reason):
         text_of(body)
-    assert time.process_time() - start < 3
+
+
+@pytest.mark.parametrize(
+    ("unit", "times", "reason"),
+    [
+        ("{", 50_000, "nest deeper"),
+        (r"\footnote{", 50_000, "nest deeper"),
+        (r"\item[", 16_000, "limit"),
+        (r"\begin{figure}", 50_000, "never closed"),
+        (r"\begin{verbatim}", 50_000, "never closed"),
+        (r"\iffalse", 50_000, "never closed"),
+    ],
+)
+def test_a_hostile_repetition_is_refused_in_linear_time(unit, times, reason):
+    assert grows_linearly(lambda size: test_hostile_input_is_refused(unit * size, reason), times)
 
 
 def test_inputs_that_multiply_are_refused():

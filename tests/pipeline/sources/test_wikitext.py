@@ -1,6 +1,6 @@
 import random
 import re
-import time
+from functools import partial
 
 import pytest
 
@@ -8,6 +8,7 @@ from gramtable_pipeline.sources import limits
 from gramtable_pipeline.sources.records import GAP
 from gramtable_pipeline.sources.wikitext.article import article_of
 from gramtable_pipeline.sources.wikitext.site import Site, site_with
+from tests.support.growth import grows_linearly
 
 GERMAN = site_with({"Datei": 6, "Kategorie": 14, "Hilfe": 12}, "de")
 
@@ -198,12 +199,11 @@ PIECES = [
 
 
 def test_hostile_pages_take_linear_time():
-    pages = [piece * 20_000 for piece in PIECES]
-    pages += [opener * 20_000 + closer * 20_000 for opener, closer in (("{{nowrap|a", "}}"), ("[[a|b", "]]"))]
-    for page in pages:
-        started = time.process_time()
-        assert text_of(f"It begins well. {page}").startswith("It begins well")
-        assert time.process_time() - started < 1, page[:20]
+    def read(pieces, times):
+        assert text_of("It begins well. " + "".join(piece * times for piece in pieces)).startswith("It begins well")
+
+    for pieces in (*zip(PIECES), ("{{nowrap|a", "}}"), ("[[a|b", "]]")):
+        assert grows_linearly(partial(read, pieces), 20_000), pieces
 
 
 def test_any_jumble_gives_text_without_marks_that_holds_its_anchors():
