@@ -65,7 +65,7 @@ def test_the_page_named_for_a_key_holds_it(table, naive):
     index = reader_of(table).index
     for phrase in naive.phrases[::37]:
         key = bytes([len(phrase)]) + np.array(phrase, ">u2").tobytes()
-        pages = [os.pread(descriptor, os.sysconf("SC_PAGE_SIZE"), at) for descriptor, at in index._leaves.places([key])]
+        pages = [os.pread(descriptor, os.sysconf("SC_PAGE_SIZE"), at) for descriptor, at in index._leaves.pages([key])]
         assert len(pages) <= 2
         assert any(key + naive.ids[phrase].to_bytes(4, "little") in page for page in pages)
 

@@ -4,6 +4,7 @@ import signal
 import sqlite3
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from gramtable.states import conversation
 from gramtable.states.journal import FILE_NAME, Journal, Snapshot
 from tests.support import tiny
 from tests.support.files import flip_bit
+from tests.support.interrupts import interruptions
 from tests.support.recurrent import logits_from, state_after
 
 QUESTION = list(range(300, 310))
@@ -135,11 +137,14 @@ def test_a_conversation_fuses_with_retrieved_chunks(state_tables, mamba, encoder
 def append_for_ever(folder, report):
     """Each transaction adds an interaction and rewrites its cluster's large state to the new count."""
     journal, key = Journal(folder, None), np.ones(6, np.float32)
+
+    def append():
+        state = np.full(1 << 20, journal.count() + 1, np.float32).view(np.uint8)
+        journal.put_cluster(1, "others", key, state)
+        journal.append(conversation.Interaction(0, "text", "others", 1), [1], key, [Snapshot(1, key, key)])
+
     while True:
-        with journal.writing():
-            state = np.full(1 << 20, journal.count() + 1, np.float32).view(np.uint8)
-            journal.put_cluster(1, "others", key, state)
-            journal.append(conversation.Interaction(0, "text", "others", 1), [1], key, [Snapshot(1, key, key)])
+        journal.write(append)
         os.write(report, b".")
 
 
@@ -161,10 +166,23 @@ def test_a_kill_at_any_moment_keeps_every_finished_interaction_and_half_of_none(
             os.kill(child, signal.SIGKILL)
             os.waitpid(child, 0)
             finished = count + 1 + len(heard.readall())
-        with opened() as store, store._journal.reading() as journal:
-            count = journal.count()
+        with opened() as store:
+            count = len(store)
             assert count in (finished, finished + 1)
-            assert (journal.consolidated(1).view(np.float32) == count).all()
+            assert (store._journal.consolidated(1).view(np.float32) == count).all()
+
+
+@pytest.mark.parametrize("call", [len, list, lambda store: store.open("where"), lambda store: store.forget()])
+def test_ctrl_c_anywhere_in_a_call_leaves_nothing_locked(opened, tmp_path, call):
+    with opened() as store, closing(sqlite3.connect(tmp_path / "store" / FILE_NAME, timeout=0)) as other:
+        for text in ("where first", "where second", "when third"):
+            store.add(text)
+        for _ in interruptions(lambda: call(store), within=("states/journal.py", "contextlib.py")):
+            if store._journal._lock.locked():
+                store._journal._lock.release()  # or the failure would be a hang
+                pytest.fail("the lock is held")
+            other.executescript("BEGIN EXCLUSIVE; COMMIT")
+            assert len(store) == 3
 
 
 def test_mistakes_and_damage_are_explained(opened, model, tokenizer, tmp_path):

@@ -2,10 +2,12 @@
 
 import errno
 import fcntl
+import gc
 import os
 import signal
 import subprocess
 import sys
+import weakref
 from contextlib import closing, suppress
 
 import numpy as np
@@ -13,11 +15,13 @@ import pytest
 
 import gramtable
 from gramtable.storage import ring
-from gramtable.storage.disk import Disk
+from gramtable.storage.disk import BUFFER_BYTES, FLIGHT_BLOCKS, Disk
 from gramtable.storage.generation import Generation
+from gramtable.storage.io import Buffer
 from gramtable.storage.tiers import Tiers
 from gramtable_schemas.blocks import pack_rows
 from tests.support.files import flip_bit, store_table
+from tests.support.interrupts import interruptions
 
 BLOCKS = np.random.default_rng(0).integers(0, 256, (700, 4096), np.uint8)
 
@@ -123,6 +127,40 @@ def test_reading_goes_on_after_ctrl_c(tiers):
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, earlier)
     np.testing.assert_array_equal(tiers.read(list(range(700))), BLOCKS)
+
+
+def test_ctrl_c_anywhere_in_a_long_prefetch_leaves_prefetching_whole(tiers):
+    for _ in interruptions(lambda: tiers.prefetch(list(range(100, 700))), within=("storage/tiers.py",)):
+        tiers._loader.submit(int).acquire()
+        tiers._policy.clear()
+        before = tiers.stats()["prefetch"]["read"]
+        tiers.prefetch(list(range(100, 700)))
+        tiers._loader.submit(int).acquire()
+        assert tiers.stats()["prefetch"]["read"] == before + 380
+        tiers._policy.clear()
+
+
+def test_ctrl_c_anywhere_in_a_read_strands_no_buffer_and_no_room(tiers, monkeypatch):
+    buffers, allocate = [], Buffer.allocate
+
+    def noted(blocks):
+        buffers.append(weakref.ref((buffer := allocate(blocks)).blocks))
+        return buffer
+
+    def prefetch_and_read():
+        tiers._policy.clear()
+        tiers.prefetch([30, 40])
+        np.testing.assert_array_equal(tiers.read([5, 30, 40, 50]), BLOCKS[[5, 30, 40, 50]])
+
+    monkeypatch.setattr(Buffer, "allocate", noted)
+    for _ in interruptions(prefetch_and_read, within=("storage/tiers.py", "storage/disk.py", "storage/ring.py")):
+        prefetch_and_read()
+    tiers._policy.clear()
+    tiers.prefetch(list(range(100, 480)))
+    assert tiers.stats()["prefetch"]["dropped"] == 0
+    tiers.close()
+    gc.collect()
+    assert sum(buffer() is not None for buffer in buffers) <= BUFFER_BYTES // (FLIGHT_BLOCKS * 4096) < len(buffers)
 
 
 @pytest.mark.parametrize("engine", ["io_uring"], indirect=True)

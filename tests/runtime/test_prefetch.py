@@ -7,6 +7,7 @@ import gramtable
 from gramtable.phrases.index import PhraseIndex
 from gramtable.storage.disk import Disk
 from gramtable.storage.handle import reader_of
+from gramtable_schemas.keys import MARKER
 from tests.support import tiny
 
 KINDS = [None, "known", "continuations", "early_exit", "calibrated_exit", ("known", "continuations")]
@@ -76,17 +77,17 @@ def test_known_addresses_are_asked_for_before_the_layers_that_hide_them(
         model(ids[:1, :8], logits_to_keep=1)
         assert events == ["index", "layer", "rows", "layer"]
 
-        resolve = PhraseIndex.resolve
+        walk = PhraseIndex.walk
 
         def checked(_, probe):
-            matches, depths = resolve(index, probe)
-            found = [table.phrase(number).tokens for number in matches[matches >= index.hot_keys]]
-            assert asked >= set(index._leaves.places(bytes([len(t)]) + np.array(t, ">u2").tobytes() for t in found))
+            values = walk(index, probe)
+            found = [table.phrase(number).tokens for number in values[(values >= index.hot_keys) & (values != MARKER)]]
+            assert asked >= set(index._leaves.pages(bytes([len(t)]) + np.array(t, ">u2").tobytes() for t in found))
             events.extend(found)
             asked.clear()
-            return matches, depths
+            return values
 
-        monkeypatch.setattr(PhraseIndex, "resolve", checked)
+        monkeypatch.setattr(PhraseIndex, "walk", checked)
         decode(model, ids)
     assert sum(isinstance(event, tuple) for event in events) > 50
 

@@ -45,7 +45,7 @@ def test_many_threads_read_and_decode(opener, reference, naive, model, ids):
     with opener() as table, gramtable.attach(model, table), ThreadPoolExecutor(8) as pool:
         expected = [model(row[None]).logits for row in ids]
         readers = [pool.submit(exercise, table, reference, naive, seed) for seed in range(5)]
-        logits = list(pool.map(lambda row: model(row[None]).logits, list(ids) * 10))
+        logits = list(pool.map(torch.no_grad()(lambda row: model(row[None]).logits), list(ids) * 10))
         assert [reader.result() for reader in readers] == [None] * 5
     assert all(map(torch.equal, logits, expected * 10))
 
@@ -69,18 +69,23 @@ def test_a_child_forked_in_the_middle_of_a_read_and_its_parent_both_go_on(opener
         exercise(table, reference, naive, 3)
 
 
-def threads_and_descriptors():
-    """A table opens no socket, and Spark's gateway may open one at any time to free what was collected."""
-    return threading.active_count(), sum(not path.is_socket() for path in Path("/dev/fd").iterdir())
+def own_threads_and_descriptors(folder):
+    """Those of other libraries come and go, so only a table's kinds are listed."""
+    targets = {path.name: str(path.resolve()) for path in Path("/proc/self/fd").iterdir()}
+    descriptors = {number for number, target in targets.items() if str(folder) in target or "io_uring" in target}
+    return descriptors | {thread for thread in threading.enumerate() if thread.name.startswith("gramtable-")}
 
 
-def test_closing_leaks_no_thread_or_descriptor(opener, reference, naive):
-    gc.collect()
-    before = threads_and_descriptors()
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_closing_leaks_no_thread_or_descriptor(opener, folder_with_projection, reference, naive):
+    before = own_threads_and_descriptors(folder_with_projection)
     with opener() as table:
         exercise(table, reference, naive, 0)
         table.prefetch([len(table) // 2])
-    assert threads_and_descriptors() == before
+        reader_of(table).tiers._loader.submit(int)
+        opened = own_threads_and_descriptors(folder_with_projection) - before
+    assert {type(each) for each in opened} == {str, threading.Thread}
+    assert own_threads_and_descriptors(folder_with_projection) <= before
 
 
 def test_closing_frees_the_cache_without_the_garbage_collector(opener):

@@ -90,31 +90,38 @@ class ConversationMemory(Injecting):
             start_tokens(self._tokenizer) + self._tokenizer.encode(checked_text(text), add_special_tokens=False).ids
         )
         key, snapshots = self._key(tokens), list(self._snapshots(tokens))
-        domain = routing.domain_of(key, self._settings.prototypes)
-        with self._journal.writing() as journal:
+        journal, domain = self._journal, routing.domain_of(key, self._settings.prototypes)
+
+        def store() -> Interaction:
             cluster = routing.cluster_to_join(key, domain, self._clusters(), self._settings.clusters)
             before = journal.consolidated(cluster.id) if cluster else None
             state = self._blend(before, [snapshot.state for snapshot in snapshots])
             number = journal.put_cluster(cluster and cluster.id, domain, key + (cluster.keys if cluster else 0), state)
             return journal.append(Interaction(0, text, domain, number), tokens, key, snapshots)
 
+        return journal.write(store)
+
     def open(self, question: str) -> list[Chunk]:
-        """The consolidated state of the sub-cluster that the question is routed to, or nothing if the store is empty.
+        """Returns the consolidated state of the sub-cluster nearest the question, or nothing if the store is empty.
 
         The time doesn't depend on the length of the history. The chunk has no text, being a blend of many. Its ID is
         minus the sub-cluster's, so that `forget` can't take it for an interaction's.
         """
-        key = query_vector(self._encoder, question)
-        with self._journal.reading() as journal:
+        journal, key = self._journal, query_vector(self._encoder, question)
+
+        def consolidated() -> list[Chunk]:
             if not (cluster := self._route(key)):
                 return []
             return [self._chunk(-cluster.id, (), cluster.score(key), journal.consolidated(cluster.id))]
 
+        return journal.read(consolidated)
+
     def search(self, question: str, k: int = 1) -> list[Chunk]:
-        """The nearest of the states that the routed sub-cluster has kept. Each is exact. IDs are interactions'."""
+        """Returns the nearest exact states that the question's sub-cluster has kept, under their interactions' IDs."""
         check_count("k", k)
-        key = query_vector(self._encoder, question)
-        with self._journal.reading() as journal:
+        journal, key = self._journal, query_vector(self._encoder, question)
+
+        def nearest() -> list[Chunk]:
             cluster = self._route(key)
             kept = journal.kept_keys(cluster.id) if cluster else []
             scored = [(float(own @ key), number, length) for number, length, own in kept]
@@ -123,36 +130,39 @@ class ConversationMemory(Injecting):
                 for score, number, length in sorted(scored, reverse=True)[:k]
             ]
 
+        return journal.read(nearest)
+
     def forget(self, *interactions: Interaction | int) -> None:
         """Erases them, and consolidates their sub-clusters again from the other interactions. It is all or nothing."""
         check_bound(self._model, self._settings.states, self._path)
         if any(isinstance(item, list | tuple | set) for item in interactions):
             raise Error("Give each interaction as an argument of its own: forget(*interactions).")
-        with self._journal.writing() as journal:
-            forgotten = list(map(journal.find, interactions))
-            for item in forgotten:
-                journal.remove(item.id)
-            for number, domain in {(item.cluster, item.domain) for item in forgotten}:
-                members = journal.members(number)
-                if not members:
-                    journal.remove_cluster(number)
-                    continue
-                state, alpha = None, self._settings.alpha
-                horizon = math.ceil(math.log(_NEGLIGIBLE, 1 - alpha)) if alpha < 1 else 1
-                for member in list(members)[-horizon:]:
-                    again = (snapshot.state for snapshot in self._snapshots(journal.tokens(member)))
-                    state = self._blend(state, journal.kept_states(member) or list(again))
-                assert state is not None
-                journal.put_cluster(number, domain, np.sum(list(members.values()), axis=0), state)
+        self._journal.write(lambda: self._erase(interactions))
+
+    def _erase(self, interactions: Sequence[Interaction | int]) -> None:
+        journal = self._journal
+        forgotten = list(map(journal.find, interactions))
+        for item in forgotten:
+            journal.remove(item.id)
+        for number, domain in {(item.cluster, item.domain) for item in forgotten}:
+            members = journal.members(number)
+            if not members:
+                journal.remove_cluster(number)
+                continue
+            state, alpha = None, self._settings.alpha
+            horizon = math.ceil(math.log(_NEGLIGIBLE, 1 - alpha)) if alpha < 1 else 1
+            for member in list(members)[-horizon:]:
+                again = (snapshot.state for snapshot in self._snapshots(journal.tokens(member)))
+                state = self._blend(state, journal.kept_states(member) or list(again))
+            assert state is not None
+            journal.put_cluster(number, domain, np.sum(list(members.values()), axis=0), state)
 
     def __iter__(self) -> Iterator[Interaction]:
-        """From the oldest."""
-        with self._journal.reading() as journal:
-            return iter(journal.interactions())
+        """Yields the interactions, from the oldest."""
+        return iter(self._journal.read(self._journal.interactions))
 
     def __len__(self) -> int:
-        with self._journal.reading() as journal:
-            return journal.count()
+        return self._journal.read(self._journal.count)
 
     def close(self) -> None:
         self._journal.close()
@@ -164,7 +174,7 @@ class ConversationMemory(Injecting):
         self.close()
 
     def _snapshots(self, tokens: Sequence[int]) -> Iterator[Snapshot]:
-        """The states at `keep` evenly spaced tokens, of which the last is the end."""
+        """Yields the states at `keep` evenly spaced tokens, of which the last is the end."""
         state_format, state, done = self._settings.states, None, 0
         count = min(self._settings.keep or len(tokens), len(tokens))
         for stop in (len(tokens) * part // count for part in range(1, count + 1)):
@@ -177,7 +187,7 @@ class ConversationMemory(Injecting):
             done = stop
 
     def _blend(self, before: Array | None, kept: list[Array]) -> Array:
-        """The moving average, with the mean of an interaction's states as its new term. It is always float32."""
+        """Updates the moving average, with the mean of an interaction's states as its new term. It is always float32."""
         new: Array = np.asarray(sum(row.view(self._settings.states.dtype).astype(np.float32) for row in kept))
         new /= len(kept)
         if before is not None:
@@ -203,7 +213,7 @@ class ConversationMemory(Injecting):
 
 
 def _checked(name: str, value: Any) -> Any:
-    """In the store, "all" is 0."""
+    """Checks a setting, and returns it as it is stored: "all" is 0."""
     if name == "alpha":
         if not isinstance(value, int | float) or not 1e-9 <= value <= 1:
             raise Error(f"alpha must be above 0 and at most 1, not {value!r}.")

@@ -1,4 +1,4 @@
-"""Where a `ConversationMemory` keeps things: one SQLite file.
+"""Stores a `ConversationMemory` in one SQLite file.
 
 A table's generations never change, and this changes with every interaction. SQLite gives it transactions, locking
 between processes, and deletion that overwrites.
@@ -8,11 +8,11 @@ import json
 import sqlite3
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from numbers import Integral
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -21,6 +21,8 @@ from gramtable_schemas.arrays import Array
 from gramtable_schemas.checksums import checksum
 from gramtable_schemas.errors import CorruptTable, Error
 from gramtable_schemas.states import StateFormat, decode_chunk, encode_chunk
+
+Result = TypeVar("Result")
 
 FILE_NAME = "conversations.sqlite"
 VERSION = 1
@@ -39,7 +41,7 @@ _TABLES = (
 
 @dataclass(frozen=True)
 class Settings:
-    """0 means all. `tokenizer` is a checksum, and `probe` the key of a fixed text."""
+    """What is fixed when a store is created. 0 means all. `tokenizer` is a checksum, `probe` a fixed text's key."""
 
     states: StateFormat
     tokenizer: str
@@ -67,7 +69,7 @@ class Snapshot(NamedTuple):
 
 
 class Journal:
-    """Its other methods are called inside `reading` or `writing`."""
+    """Reads and writes the store's records. Its other methods are for the functions given to `read` or `write`."""
 
     def __init__(self, folder: Path, first_settings: Callable[[], Settings]) -> None:
         self._path, self._lock, self._is_closed = folder / FILE_NAME, threading.Lock(), False
@@ -92,7 +94,8 @@ class Journal:
             run("PRAGMA secure_delete = ON")
             run("PRAGMA synchronous = EXTRA")
             is_new = not run("SELECT * FROM sqlite_master").fetchall()
-        with self.writing() if is_new else self.reading():
+
+        def stored_settings() -> Settings:
             if not run("SELECT * FROM sqlite_master").fetchall():
                 for statement in (*_TABLES, f"PRAGMA user_version = {VERSION}"):
                     run(statement)
@@ -101,20 +104,24 @@ class Journal:
                 raise Error(f"{self._path} has version {version}, newer than this release reads. Upgrade gramtable.")
             return typed.load(Settings, json.loads(self._one("SELECT json FROM settings").tobytes()))
 
-    def reading(self) -> AbstractContextManager[Self]:
-        return self._transaction("BEGIN")
+        return self.write(stored_settings) if is_new else self.read(stored_settings)
 
-    def writing(self) -> AbstractContextManager[Self]:
-        return self._transaction("BEGIN IMMEDIATE")
+    def read(self, function: Callable[[], Result]) -> Result:
+        """Calls the function on one snapshot of the store."""
+        return self._transact("BEGIN", function)
 
-    @contextmanager
-    def _transaction(self, begin: str) -> Iterator[Self]:
-        with self._lock, self._plain_errors():
+    def write(self, function: Callable[[], Result]) -> Result:
+        """Calls the function, and keeps all its changes or none."""
+        return self._transact("BEGIN IMMEDIATE", function)
+
+    def _transact(self, begin: str, function: Callable[[], Result]) -> Result:
+        # Not a context manager: Ctrl-C can land inside one that is written in Python, and leave the lock held.
+        with self._plain_errors(), self._lock:
             if self._is_closed:
                 raise Error(f"{self._path.parent} is closed. Use it inside its `with` block, or open it again.")
             with self._database:
                 self._database.execute(begin)
-                yield self
+                return function()
 
     @contextmanager
     def _plain_errors(self) -> Iterator[None]:
@@ -131,7 +138,7 @@ class Journal:
             self._database.close()
 
     def clusters(self) -> list[tuple[int, str, Array]]:
-        rows = self._database.execute("SELECT id, domain, keys FROM clusters ORDER BY id")
+        rows = self._rows("SELECT id, domain, keys FROM clusters ORDER BY id")
         return [(number, domain, self._opened(keys).view("<f4")) for number, domain, keys in rows]
 
     def consolidated(self, cluster: int) -> Array:
@@ -145,7 +152,7 @@ class Journal:
         self._database.execute("DELETE FROM clusters WHERE id = ?", [cluster])
 
     def append(self, interaction: Interaction, tokens: list[int], key: Array, kept: list[Snapshot]) -> Interaction:
-        """Also drops the states of the cluster's older interactions."""
+        """Stores an interaction with its states, and drops the states of the cluster's older ones."""
         run, cluster, chunk = (
             self._database.execute,
             interaction.cluster,
@@ -162,7 +169,7 @@ class Journal:
         return replace(interaction, id=number or 0)
 
     def find(self, wanted: Interaction | int) -> Interaction:
-        """An interaction of another store is not found, though its ID may be in use here."""
+        """Looks up an interaction. One of another store is not found, though its ID may be in use here."""
         number = wanted.id if isinstance(wanted, Interaction) else wanted
         is_id = isinstance(number, Integral) and not isinstance(number, bool) and 0 < number < 1 << 63
         found = self.interactions(int(number)) if is_id else []
@@ -175,13 +182,13 @@ class Journal:
         self._database.execute("DELETE FROM kept WHERE interaction = ?", [interaction])
 
     def members(self, cluster: int) -> dict[int, Array]:
-        """Their keys, from the oldest."""
-        rows = self._database.execute("SELECT id, key FROM interactions WHERE cluster = ? ORDER BY id", [cluster])
+        """Returns the keys of the cluster's interactions by ID, from the oldest."""
+        rows = self._rows("SELECT id, key FROM interactions WHERE cluster = ? ORDER BY id", cluster)
         return {number: self._opened(key).view("<f4") for number, key in rows}
 
     def interactions(self, only: int | None = None) -> list[Interaction]:
         query = "SELECT i.id, chunk, domain, cluster FROM interactions i JOIN clusters c ON c.id = cluster"
-        rows = self._database.execute(f"{query} WHERE i.id = {only:d}" if only else f"{query} ORDER BY i.id")
+        rows = self._rows(f"{query} WHERE i.id = {only:d}" if only else f"{query} ORDER BY i.id")
         return [
             Interaction(number, decode_chunk(self._opened(chunk).tobytes())[1], *place)
             for number, chunk, *place in rows
@@ -194,21 +201,25 @@ class Journal:
         return decode_chunk(self._one("SELECT chunk FROM interactions WHERE id = ?", interaction).tobytes())[0]
 
     def kept_keys(self, cluster: int) -> list[tuple[int, int, Array]]:
-        rows = self._database.execute("SELECT interaction, length, key FROM kept WHERE cluster = ?", [cluster])
+        rows = self._rows("SELECT interaction, length, key FROM kept WHERE cluster = ?", cluster)
         return [(number, length, self._opened(key).view("<f4")) for number, length, key in rows]
 
     def kept_state(self, interaction: int, length: int) -> Array:
         return self._one("SELECT state FROM kept WHERE interaction = ? AND length = ?", interaction, length)
 
     def kept_states(self, interaction: int) -> list[Array]:
-        rows = self._database.execute("SELECT state FROM kept WHERE interaction = ? ORDER BY length", [interaction])
+        rows = self._rows("SELECT state FROM kept WHERE interaction = ? ORDER BY length", interaction)
         return [self._opened(state) for (state,) in rows]
+
+    def _rows(self, query: str, *values: int) -> list[Any]:
+        """Fetches all rows at once. A half-read cursor in a traceback would keep other processes from writing."""
+        return self._database.execute(query, values).fetchall()
 
     def _one(self, query: str, *values: int) -> Array:
         return self._opened((self._database.execute(query, values).fetchone() or [None])[0])
 
     def _opened(self, sealed: object) -> Array:
-        """SQLite has no checksums of its own."""
+        """Checks a record's checksum, as SQLite has none of its own, and returns its data."""
         if isinstance(sealed, bytes):
             data = np.frombuffer(sealed, np.uint8)[_CHECKSUM_BYTES:]
             if checksum(data).encode() == sealed[:_CHECKSUM_BYTES]:

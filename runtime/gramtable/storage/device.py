@@ -60,7 +60,7 @@ class DeviceTier:
         self._lock = threading.Lock()
 
     def locate(self, rows: list[int]) -> Wanted:
-        absent = [row for row in rows if row not in self._policy]
+        absent = self._policy.absent(rows)
         return Wanted(rows, absent, self._store.locate(np.array(absent, np.int64)))
 
     def gather(self, wanted: Wanted, source: BlockSource) -> tuple[torch.Tensor, list[int]]:

@@ -1,4 +1,4 @@
-"""The blocks of all of a generation's shards under one numbering, read in batches and checked."""
+"""Reads and checks the blocks of all of a generation's shards, in batches and under one numbering."""
 
 import fcntl
 import os
@@ -14,7 +14,7 @@ import numpy as np
 
 from gramtable.storage.forks import watch_forks
 from gramtable.storage.generation import Generation
-from gramtable.storage.io import Buffer, Engine, Read, Threads
+from gramtable.storage.io import Buffer, Closed, Engine, Read, Threads
 from gramtable.storage.ring import Ring
 from gramtable_schemas.blocks import BLOCK_BYTES, BlockMap, decode_map
 from gramtable_schemas.checksums import block_checksum, checksum
@@ -28,26 +28,11 @@ BUFFER_BYTES = _SPARE_BUFFERS * FLIGHT_BLOCKS * BLOCK_BYTES
 
 
 class Flight(NamedTuple):
+    """One submission of reads."""
+
     numbers: Sequence[int]
     buffer: Buffer
     ticket: Any
-
-
-class _Reads:
-    """The engine and the buffers that it may still write to. They must go together, and in that order."""
-
-    def __init__(self, poll: bool) -> None:
-        self.engine: Engine
-        try:
-            self.engine = Ring(poll)
-        except OSError:
-            self.engine = Threads()
-        self.spare: list[Buffer] = []
-        self.lent: dict[int, Buffer] = {}
-        self.scrap = Buffer.allocate(1)
-
-    def close(self) -> None:
-        self.engine.close()
 
 
 class Disk:
@@ -72,12 +57,18 @@ class Disk:
         return decode_map(data, shard.blocks)
 
     def _start_engine(self) -> None:
-        self._reads = _Reads(self._poll)
-        self._stop_engine = weakref.finalize(self, self._reads.close)
+        self._engine: Engine
+        try:
+            self._engine = Ring(self._poll)
+        except OSError:
+            self._engine = Threads()
+        self._stop_engine = weakref.finalize(self, self._engine.close)
+        self._spare: list[Buffer] = []
+        self._scrap = Buffer.allocate(1)
 
     def after_fork(self) -> None:
         if self._stop_engine.detach():
-            self._reads.engine.abandon()
+            self._engine.abandon()
             self._start_engine()
 
     def close(self) -> None:
@@ -85,10 +76,10 @@ class Disk:
 
     @property
     def engine_name(self) -> str:
-        return self._reads.engine.name
+        return self._engine.name
 
     def start(self, numbers: Sequence[int]) -> Flight:
-        """At most `FLIGHT_BLOCKS` blocks. Neighbours in a file become one read."""
+        """Starts reading at most `FLIGHT_BLOCKS` blocks. Neighbours in a file become one read."""
         reads: list[list[int]] = []
         following = shard_end = -1
         for place, number in enumerate(numbers):
@@ -100,28 +91,27 @@ class Disk:
                 reads.append([self._descriptors[shard], offset, place * BLOCK_BYTES, BLOCK_BYTES])
             following = number + 1
         try:
-            buffer = self._reads.spare.pop()
+            buffer = self._spare.pop()
         except IndexError:
             buffer = Buffer.allocate(FLIGHT_BLOCKS)
-        self._reads.lent[buffer.address] = buffer
         return Flight(numbers, buffer, self._submit(reads, buffer))
 
     def _submit(self, reads: Sequence[Read], buffer: Buffer) -> Any:
         try:
-            return self._reads.engine.submit(reads, buffer)
-        except RuntimeError as error:
+            return self._engine.submit(reads, buffer)
+        except Closed as error:
             raise Error(f"The table {self._generation.folder.parent} was closed while it was being read.") from error
 
     def touch(self, places: Sequence[tuple[int, int]]) -> None:
         """Starts bringing the pages at these descriptors and offsets into the system's cache."""
         for first in range(0, len(places), DEPTH):
-            self._submit([(*place, 0, 1) for place in places[first : first + DEPTH]], self._reads.scrap)
+            self._submit([(*place, 0, 1) for place in places[first : first + DEPTH]], self._scrap)
 
     def wait(self, flight: Flight) -> None:
-        self._reads.engine.wait(flight.ticket)
+        self._engine.wait(flight.ticket)
 
     def failed(self, flight: Flight) -> list[int]:
-        """The places of the blocks that have not arrived whole."""
+        """Lists the places of the blocks that have not arrived whole."""
         data, expected = flight.buffer.data, self._checksums
         return [
             place
@@ -130,32 +120,27 @@ class Disk:
         ]
 
     def release(self, flight: Flight) -> None:
-        del self._reads.lent[flight.buffer.address]
-        if len(self._reads.spare) < _SPARE_BUFFERS:
-            self._reads.spare.append(flight.buffer)
+        """Keeps a landed flight's buffer for the next."""
+        if len(self._spare) < _SPARE_BUFFERS:
+            self._spare.append(flight.buffer)
 
     def read(self, numbers: Sequence[int]) -> Iterator[Flight]:
-        """These blocks in order, all whole. A flight's buffer is valid until the next is asked for."""
+        """Yields these blocks in order, all whole. A flight's buffer is valid until the next is asked for."""
         flights: deque[Flight] = deque()
         firsts = iter(range(0, len(numbers), FLIGHT_BLOCKS))
-        try:
-            while True:
-                while len(flights) * FLIGHT_BLOCKS < DEPTH and (first := next(firsts, None)) is not None:
-                    flights.append(self.start(numbers[first : first + FLIGHT_BLOCKS]))
-                if not flights:
-                    return
-                self.wait(flights[0])
-                for place in self.failed(flights[0]):
-                    self._read_again(flights[0], place)
-                yield flights[0]
-                self.release(flights.popleft())
-        finally:
-            for flight in flights:
-                self.wait(flight)
-                self.release(flight)
+        while True:
+            while len(flights) * FLIGHT_BLOCKS < DEPTH and (first := next(firsts, None)) is not None:
+                flights.append(self.start(numbers[first : first + FLIGHT_BLOCKS]))
+            if not flights:
+                return
+            self.wait(flights[0])
+            for place in self.failed(flights[0]):
+                self._read_again(flights[0], place)
+            yield flights[0]
+            self.release(flights.popleft())
 
     def _read_again(self, flight: Flight, place: int) -> None:
-        """After a short, cancelled or failed read. This time an error is seen, and by whoever needs the block."""
+        """Repeats a short, cancelled or failed read. This time an error is seen, and by whoever needs the block."""
         number = flight.numbers[place]
         shard = bisect_right(self._bases, number) - 1
         path, block = self._generation.path(self._shards[shard]), number - self._bases[shard]
@@ -173,7 +158,7 @@ class Disk:
 
 
 def _bypass_page_cache(descriptor: int) -> bool:
-    """Some file systems refuse the flag, and some take it and then refuse the reads."""
+    """Turns on direct I/O if it works. Some file systems refuse the flag, and some take it and refuse the reads."""
     flags = fcntl.fcntl(descriptor, fcntl.F_GETFL)
     with suppress(OSError, AttributeError):
         fcntl.fcntl(descriptor, fcntl.F_SETFL, flags | os.O_DIRECT)

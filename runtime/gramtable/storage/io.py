@@ -1,4 +1,4 @@
-"""What reads a batch in the background: io_uring where it is allowed, and threads elsewhere."""
+"""Reads a batch in the background: with io_uring where it is allowed, and with threads elsewhere."""
 
 import os
 import threading
@@ -20,8 +20,12 @@ _Job = tuple[Callable[[], None], threading.Lock]
 _THREADS = 16
 
 
+class Closed(Exception):
+    """An engine or its threads have been closed."""
+
+
 class Buffer(NamedTuple):
-    """Aligned for direct I/O."""
+    """Memory for some blocks, aligned for direct I/O."""
 
     blocks: Array
     data: memoryview
@@ -35,12 +39,12 @@ class Buffer(NamedTuple):
 
 
 class Engine(Protocol):
-    """It reports no errors and no lengths. Checksums show what has arrived, and the caller reads the rest again."""
+    """Reads without reporting errors or lengths. Checksums show what has arrived, and the caller reads the rest."""
 
     name: str
 
     def submit(self, reads: Sequence[Read], buffer: Buffer) -> Any:
-        """Returns a ticket for `wait`. The buffer must live until then, or until `close`."""
+        """Returns a ticket for `wait`. It holds the buffer while the reads last, so a caller may just drop both."""
 
     def wait(self, ticket: Any) -> None: ...
 
@@ -52,9 +56,10 @@ class Engine(Protocol):
 
 
 class Workers:
-    """As `ThreadPoolExecutor`, which refuses work once the main thread has returned, while others may still serve.
+    """Runs jobs on threads.
 
-    Nor are there futures, because Ctrl-C in `concurrent.futures.wait` can leave one locked for good.
+    `ThreadPoolExecutor` refuses work once the main thread has returned, while others may still serve. And Ctrl-C in
+    `concurrent.futures.wait` can leave a future locked for good.
     """
 
     def __init__(self, most: int, name: str) -> None:
@@ -69,13 +74,19 @@ class Workers:
         busy.acquire()
         with self._lock:
             if not self._stop.alive:
-                raise RuntimeError("the workers have stopped")
+                raise Closed
             if len(self._threads) < self._most:
-                thread = threading.Thread(target=_work, args=[self._jobs], name=self._name, daemon=True)
-                thread.start()
-                self._threads.append(thread)
+                self._threads.append(self._start_thread())
             self._jobs.put((function, busy))
         return busy
+
+    def _start_thread(self) -> threading.Thread:
+        thread = threading.Thread(target=_work, args=[self._jobs], name=self._name, daemon=True)
+        try:
+            thread.start()
+        except RuntimeError as error:  # Ctrl-C inside `start` can come out as "release unlocked lock"
+            raise error.__context__ if isinstance(error.__context__, KeyboardInterrupt) else error from None
+        return thread
 
     def close(self) -> None:
         """Waits for all jobs."""
@@ -114,7 +125,7 @@ class Threads:
         self._pool.close()
 
     def abandon(self) -> None:
-        """A child has none of its parent's threads."""
+        """Does nothing: a child has none of its parent's threads."""
 
 
 def _read_all(reads: Sequence[Read], buffer: Buffer) -> None:

@@ -1,7 +1,7 @@
-"""Which keys a tier holds, and in which of its slots. docs/benchmarks.md has the replay that chose this."""
+"""Decides which keys a tier holds, and in which of its slots. docs/benchmarks.md has the replay that chose this."""
 
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 PINNED_SHARE = 0.75  # of a tier's slots
 _PROTECTED_SHARE = 0.8  # of the others
@@ -9,7 +9,7 @@ BYTES_PER_KEY = 200  # of bookkeeping
 
 
 class Policy:
-    """Pinned ranges of keys, and a segmented LRU: only a key that is used twice can displace one that was.
+    """Keeps pinned ranges of keys, and a segmented LRU: only a key that is used twice can displace one that was.
 
     It is not thread-safe.
     """
@@ -32,18 +32,20 @@ class Policy:
         self.slots_in_use = self._first_cached
 
     def __contains__(self, key: int) -> bool:
-        return self._pinned_slot(key) >= 0 or key in self._protected or key in self._probation
+        return not self.absent([key])
 
-    def _pinned_slot(self, key: int) -> int:
+    def absent(self, keys: Iterable[int]) -> list[int]:
+        """Lists the keys that have no slot, without counting that as a use."""
+        absent = [key for key in keys if key not in self._protected and key not in self._probation]
+        for start, stop, _ in self._pinned:
+            absent = [key for key in absent if not start <= key < stop]
+        return absent
+
+    def use(self, key: int) -> int:
+        """Counts a use of the key, and returns its slot or -1."""
         for start, stop, shift in self._pinned:
             if start <= key < stop:
                 return key + shift
-        return -1
-
-    def use(self, key: int) -> int:
-        """The key's slot, or -1."""
-        if (slot := self._pinned_slot(key)) >= 0:
-            return slot
         if key in self._protected:
             self._protected.move_to_end(key)
             return self._protected[key]
@@ -58,7 +60,7 @@ class Policy:
         return slot
 
     def admit(self, key: int, ahead: bool = False) -> int:
-        """A slot for the caller to fill, or -1 if it need not."""
+        """Returns a slot for the caller to fill, or -1 if it need not."""
         if key in self._probation or key in self._protected:
             return -1
         if self.slots_in_use < self._first_cached + self.cached_slots:
@@ -75,5 +77,5 @@ class Policy:
 
     @property
     def room(self) -> int:
-        """How many keys can be admitted before the first of them is evicted."""
+        """Counts the keys that can be admitted before the first of them is evicted."""
         return self.cached_slots - len(self._protected)

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from gramtable.storage.io import Buffer, Read
+from gramtable.storage.io import Buffer, Closed, Read
 
 _ENTRIES = 1024
 _POLL_IDLE_MILLISECONDS = 5
@@ -49,7 +49,7 @@ def _syscall(number: int, *arguments: int) -> int:
 
 
 def _set_up(poll: bool) -> tuple[int, list[int]]:
-    """The best of these that the kernel has. Polling needs stores to be seen in order, and Python has no fence."""
+    """Makes the best ring that the kernel has. Polling needs stores to be seen in order, and Python has no fence."""
     machine = platform.machine()
     if sys.platform != "linux" or machine not in ("x86_64", "aarch64"):
         raise OSError(errno.ENOSYS, "no io_uring")
@@ -65,7 +65,7 @@ def _set_up(poll: bool) -> tuple[int, list[int]]:
 
 
 class Ring:
-    """A read's tag is its serial number, and a ticket is a range of them."""
+    """Submits and reaps reads. A read's tag is its serial number, and a ticket is a range of them."""
 
     def __init__(self, poll: bool) -> None:
         self._descriptor, places = _set_up(poll)
@@ -83,14 +83,14 @@ class Ring:
             places[place] // 4 for place in (_SQ_HEAD, _SQ_TAIL, _SQ_FLAGS, _CQ_HEAD, _CQ_TAIL)
         )
         self._serial = 0
-        self._unfinished: set[int] = set()
+        self._unfinished: dict[int, Buffer] = {}  # by tag: the kernel may still write to these
         self._submitting, self._reaping = threading.Lock(), threading.Lock()
 
     def submit(self, reads: Sequence[Read], buffer: Buffer) -> range:
-        """At most `_ENTRIES` reads."""
+        """Starts at most `_ENTRIES` reads."""
         with self._submitting:
             if not self._close_descriptor.alive:
-                raise RuntimeError("the ring is closed")
+                raise Closed
             while len(self._unfinished) + len(reads) > _ENTRIES:
                 self._reap(range(first := min(self._unfinished.copy(), default=0), first + 1))
             ticket = range(self._serial, self._serial + len(reads))
@@ -98,7 +98,7 @@ class Ring:
                 place = tag % _ENTRIES * _SQE_BYTES
                 _SQE.pack_into(self._entries, place, _OP_READ, descriptor, offset, buffer.address + start, length, tag)
             try:
-                self._unfinished.update(ticket)
+                self._unfinished.update(dict.fromkeys(ticket, buffer))
             finally:  # even on Ctrl-C, or nothing would ever finish them
                 self._serial, self._words[self._sq_tail] = ticket.stop, ticket.stop & _WORD
             if not self._is_polled or self._words[self._sq_flags] & _SQ_NEED_WAKEUP:
@@ -106,23 +106,24 @@ class Ring:
         return ticket
 
     def wait(self, ticket: range) -> None:
-        if not self._unfinished.isdisjoint(ticket):
+        if not self._unfinished.keys().isdisjoint(ticket):
             self._reap(ticket)
 
     def _reap(self, ticket: range) -> None:
         with self._reaping:
-            while left := len(self._unfinished.intersection(ticket)):
+            while left := len(self._unfinished.keys() & ticket):
                 head = self._words[self._cq_head]
                 first = head % self._completions
                 ready = min((self._words[self._cq_tail] - head) & _WORD, self._completions - first)
                 if ready:
-                    self._unfinished.difference_update(self._tags[first : first + ready])
+                    for tag in self._tags[first : first + ready].tolist():
+                        self._unfinished.pop(tag, None)
                     self._words[self._cq_head] = (head + ready) & _WORD
                 else:
                     self._enter(left)
 
     def _enter(self, completions: int) -> None:
-        """Also submits whatever an interrupted call has left in the queue."""
+        """Submits the queue, with what an interrupted call has left there, and waits for so many completions."""
         queued = (self._words[self._sq_tail] - self._words[self._sq_head]) & _WORD
         flags = _ENTER_GETEVENTS * bool(completions) | _ENTER_SQ_WAKEUP * self._is_polled
         with suppress(InterruptedError, BlockingIOError):

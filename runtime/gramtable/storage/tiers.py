@@ -1,4 +1,4 @@
-"""Blocks from DRAM if they are there, and otherwise from the disk."""
+"""Serves blocks from DRAM if they are there, and otherwise from the disk."""
 
 import threading
 import time
@@ -11,7 +11,7 @@ import numpy as np
 
 from gramtable.storage.disk import FLIGHT_BLOCKS, Disk, Flight
 from gramtable.storage.forks import watch_forks
-from gramtable.storage.io import Workers
+from gramtable.storage.io import Closed, Workers
 from gramtable.storage.policy import Policy
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.blocks import BLOCK_BYTES
@@ -21,8 +21,11 @@ _MOST_FLIGHTS = 4  # of prefetches
 
 
 class Tiers:
-    """A short prefetch is submitted by its caller and collected by the next reader, so no thread competes with
-    the decoder for the interpreter. A long one is left to a thread."""
+    """Caches a disk's blocks, and reads them ahead.
+
+    A short prefetch is submitted by its caller and collected by the next reader, so no thread competes with the decoder
+    for the interpreter. A long one is left to a thread. Ctrl-C may come between any two lines, and loses at most reads.
+    """
 
     def __init__(self, disk: Disk, slots: int, pinned: Sequence[range] = ()) -> None:
         self.disk = disk
@@ -43,7 +46,6 @@ class Tiers:
     def _reset(self) -> None:
         self.creating = threading.Lock()  # for making a tier above this one
         self._flights: deque[Flight] = deque()
-        self._flying: set[int] = set()
         self._backlog: deque[int] = deque()
         self._loader = Workers(1, "gramtable-prefetch")
 
@@ -54,9 +56,9 @@ class Tiers:
         self._reset()
 
     def read(self, numbers: list[int]) -> Array:
-        """The blocks with these distinct, ascending numbers."""
-        if not self._flying.isdisjoint(numbers):
-            self._land(0)
+        """Returns the blocks with these distinct, ascending numbers."""
+        if self._flights:
+            self._land_if_needed(numbers)
         with self._lock:
             slots = list(map(self._policy.use, numbers))
             misses = slots.count(-1)
@@ -78,18 +80,20 @@ class Tiers:
         return blocks
 
     def prefetch(self, numbers: list[int], most: int | None = None) -> None:
-        """Distinct numbers, the most useful first. Those past `most`, or past the cache's room, are dropped."""
+        """Starts reading distinct blocks, the most useful first. Those past `most` or the cache's room are dropped."""
         with self._lock:
-            absent = [number for number in numbers if number not in self._policy and number not in self._flying]
+            absent, flying = self._policy.absent(numbers), self._flying()
+            if flying:
+                absent = [number for number in absent if number not in flying]
             if not absent:
                 return
-            room = max(0, self._policy.room - len(self._flying) - len(self._backlog))
+            room = max(0, self._policy.room - len(flying) - len(self._backlog))
             wanted = sorted(absent[: room if most is None else min(most, room)])
             self._counts["dropped"] += len(absent) - len(wanted)
             if len(wanted) > FLIGHT_BLOCKS:
-                self._backlog += wanted
-                with suppress(RuntimeError):  # the table has been closed
+                with suppress(Closed):
                     self._loader.submit(self._load_backlog)
+                    self._backlog += wanted  # only now, or Ctrl-C could leave it to take up the room for good
             elif wanted:
                 self._start(wanted)
         if len(self._flights) > _MOST_FLIGHTS:
@@ -97,10 +101,10 @@ class Tiers:
 
     def gather(self, numbers: list[int]) -> None:
         """Makes one submission of blocks that are needed now, but will be read by several calls."""
-        if not self._flying.isdisjoint(numbers):
-            self._land(0)
+        if self._flights:
+            self._land_if_needed(numbers)
         with self._lock:
-            absent = [number for number in numbers if number not in self._policy]
+            absent = self._policy.absent(numbers)
             if not 0 < len(absent) <= min(FLIGHT_BLOCKS, self._policy.room):
                 return
             self._start(absent)
@@ -108,17 +112,28 @@ class Tiers:
 
     def _start(self, numbers: list[int]) -> None:
         self._flights.append(self.disk.start(numbers))
-        self._flying.update(numbers)
         self._counts["prefetched"] += len(numbers)
 
+    def _flying(self) -> set[int]:
+        flying = set[int]()
+        for flight in self._flights.copy():
+            flying.update(flight.numbers)
+        return flying
+
+    def _land_if_needed(self, numbers: list[int]) -> None:
+        if not self._flying().isdisjoint(numbers):
+            self._land(0)
+
     def _land(self, leaving: int, is_stall: bool = True) -> None:
-        """A block that has failed is left out, so that whoever needs it reads it again and gets the error."""
+        """Waits for all but the latest flights, and caches their blocks.
+
+        A block that has failed is left out, so that whoever needs it reads it again and gets the error.
+        """
         while True:
             with self._lock:
                 if len(self._flights) <= leaving:
                     return
                 flight = self._flights.popleft()
-                self._flying.difference_update(flight.numbers)
             started = time.perf_counter()
             self.disk.wait(flight)
             self._stalled += (time.perf_counter() - started) * is_stall
@@ -127,13 +142,17 @@ class Tiers:
 
     def _load_backlog(self) -> None:
         with suppress(Error):  # the table has been closed
-            while self._backlog:
-                with self._lock:
-                    taken = {self._backlog.popleft() for _ in range(min(len(self._backlog), FLIGHT_BLOCKS))}
-                    if absent := sorted(number for number in taken - self._flying if number not in self._policy):
-                        self._start(absent)
+            while self._start_backlog():
                 self._land(1, is_stall=False)
             self._land(0, is_stall=False)
+
+    def _start_backlog(self) -> bool:
+        """Starts one flight from the backlog, and tells whether there was any."""
+        with self._lock:
+            taken = {self._backlog.popleft() for _ in range(min(len(self._backlog), FLIGHT_BLOCKS))}
+            if absent := sorted(self._policy.absent(taken - self._flying())):
+                self._start(absent)
+            return bool(taken)
 
     def _admit(self, flight: Flight, failed: Collection[int] = (), ahead: bool = False) -> None:
         data, cache = flight.buffer.data, self._bytes
