@@ -5,7 +5,7 @@ import tempfile
 from importlib import import_module
 from pathlib import Path
 
-PARTS = ("replay", "lookups", "reads", "decoding", "prefetch")
+PARTS = ("replay", "lookups", "reads", "processor", "decoding", "prefetch")
 
 
 def main() -> None:

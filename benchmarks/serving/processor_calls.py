@@ -1,0 +1,31 @@
+"""Times calls of `logits_processor`, in whichever version of gramtable this process imports."""
+
+import functools
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+import gramtable
+
+_ABOVE_ANY_CPU_CACHE = 256 << 20  # bytes
+
+
+@functools.cache
+def _prepared(table: Path, dram: int) -> tuple[Callable[[Any, Any], Any], Any]:
+    return gramtable.logits_processor(gramtable.open(table, dram=dram)), np.ones(_ABOVE_ANY_CPU_CACHE // 8)
+
+
+def timed_call(table: Path, dram: int, tokens: Any, logits: Any, as_tensors: bool, is_cold: bool) -> tuple[float, Any]:
+    """Returns the seconds and the new logits."""
+    processor, ballast = _prepared(table, dram)
+    arguments = [torch.from_numpy(array) if as_tensors else array for array in (tokens, logits)]
+    processor(*arguments)  # so that every page of the index is mapped
+    if is_cold:
+        ballast += 1
+    started = time.perf_counter()
+    result = processor(*arguments)
+    return time.perf_counter() - started, np.asarray(result)

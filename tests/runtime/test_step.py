@@ -1,0 +1,157 @@
+"""The compiled step, against a plain reference, on arrays and on a device."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import gramtable
+from gramtable.decoding.continuations import Continuations
+from gramtable.decoding.memory import Memory
+from gramtable.decoding.step import Method
+from gramtable.decoding.vectors import all_slots, locate_rows, longest_slots, read_rows
+from gramtable.engines.transformers import methods
+from gramtable.phrases.index import longest_of
+from gramtable.storage.handle import reader_of
+from tests.support.naive_step import corrected
+from tests.support.tiny import VOCAB_SIZE
+
+STOPS = [0, 1]
+
+
+@pytest.fixture
+def table(folder_with_projection):
+    with gramtable.open(folder_with_projection, dram=100_000) as opened:
+        yield opened
+
+
+@pytest.fixture
+def memory(table, arrays):
+    memory = Memory(partial(reader_of, table), arrays, VOCAB_SIZE, STOPS)
+    memory.methods.append(Continuations(memory))
+    return memory
+
+
+@pytest.fixture(scope="module")
+def stream(tokenizer, texts):
+    return tokenizer("".join(texts))["input_ids"]
+
+
+def random_batch(stream, seed, size=12):
+    """Ragged pieces of the corpus, some repetitive, with strangers and padding, and logits from flat to peaked."""
+    random, contexts = np.random.default_rng(seed), []
+    for length in random.choice([1, 2, 3, 7, 64, 127, 128, 129, 300], size):
+        start = random.integers(len(stream) - length)
+        tokens = np.array(stream[start : start + length] * random.choice([1, 1, 2]))
+        strangers = random.random(len(tokens)) < random.choice([0, 0.1])
+        tokens[strangers] = random.integers(-1, VOCAB_SIZE, strangers.sum())
+        tokens[: random.choice([0, 0, len(tokens) // 2])] = -1
+        contexts.append(tokens.tolist())
+    logits = random.normal(size=(size, VOCAB_SIZE)) * random.choice([0.1, 3, 10], (size, 1)) + random.normal() * 20
+    logits[random.random(logits.shape) < random.choice([0, 0.3])] = -np.inf
+    return contexts, logits.astype(np.float32)
+
+
+def applied(memory, contexts, logits, **options):
+    logits = logits.copy()
+    memory.begin(contexts, **options).apply(logits)
+    return logits
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_kernels_and_the_device_path_follow_the_reference(memory, naive, arrays, stream, seed):
+    contexts, logits = random_batch(stream, seed)
+    expected = [corrected(naive, arrays, *row, STOPS) for row in zip(contexts, logits, strict=True)]
+    np.testing.assert_allclose(applied(memory, contexts, logits), expected, atol=1e-4)
+    with torch.enable_grad():  # logits with gradients take the device's path
+        memory.begin(contexts).apply(tensor := torch.from_numpy(logits).requires_grad_().clone())
+    np.testing.assert_allclose(tensor.detach(), expected, atol=1e-3)
+
+
+def test_sequences_may_come_go_be_reordered_and_roll_back(table, memory, arrays, stream):
+    random, (contexts, logits) = np.random.default_rng(0), random_batch(stream, 0)
+    for _ in range(40):
+        for tokens in contexts:
+            if random.random() < 0.2:
+                del tokens[max(1, len(tokens) - 3) :]
+            tokens.append(int(random.choice(stream)))
+        rows = random.permutation(len(contexts))[: random.integers(1, 6)]
+        together = applied(memory, [contexts[row] for row in rows], logits[rows], prefetch=random.random() < 0.5)
+        for row, found in zip(rows, together, strict=True):
+            fresh = Memory(partial(reader_of, table), arrays, VOCAB_SIZE, STOPS)
+            fresh.methods.append(Continuations(fresh))
+            np.testing.assert_array_equal(found, applied(fresh, [contexts[row]], logits[[row]])[0])
+
+
+def test_begin_starts_the_reads_that_apply_uses(table, memory, stream):
+    step = memory.begin([stream[:40], stream[500:507]])
+    started = table.stats()["prefetch"]["read"]
+    step.apply(np.zeros((2, VOCAB_SIZE), np.float32))
+    assert table.stats()["prefetch"]["used"] == started > 0 == table.stats()["hits"]["ssd"]
+
+
+def test_logits_of_any_precision_and_layout_are_changed_in_place(memory, stream):
+    contexts, logits = random_batch(stream, 1, size=3)
+    logits = logits.astype(np.float16).astype(np.float32)
+    expected = applied(memory, contexts, logits)
+    for own in (logits.astype(np.float64), np.asfortranarray(logits), torch.from_numpy(logits).half()):
+        memory.begin(contexts).apply(own)
+        np.testing.assert_allclose(own, expected, rtol=1e-3, atol=1e-3)
+
+
+def test_the_processor_takes_ragged_batches(table, stream):
+    (contexts, logits), processor = random_batch(stream, 2), gramtable.logits_processor(table)
+    contexts[3] = []
+    together = processor(contexts, logits)
+    np.testing.assert_array_equal(together, list(map(processor, contexts, logits)))
+    np.testing.assert_array_equal(together[3], logits[3])
+    with pytest.raises(gramtable.Error, match="a row of tokens for each row"):
+        processor(contexts[1:], logits)
+
+
+class Operations(TorchDispatchMode):
+    """Notes torch's operations that compute, and leaves out views and uploads."""
+
+    def __init__(self):
+        super().__init__()
+        self.seen = []
+
+    def __torch_dispatch__(self, operation, _types, args=(), kwargs=None):
+        if not operation.is_view and operation is not torch.ops.aten._to_copy.default:
+            self.seen.append(operation)
+        return operation(*args, **kwargs or {})
+
+
+def test_logits_on_a_device_take_a_fixed_few_calls_and_are_never_read(memory, stream):
+    """A tensor on `meta` has no values, so a copy to the host or a wait for a result would raise."""
+    counts = []
+    for size in (1, 1, 16):
+        step = memory.begin([stream[start : start + 30] for start in range(size)])
+        with Operations() as operations:
+            step.apply(torch.empty(size, VOCAB_SIZE, device="meta", dtype=torch.bfloat16))
+        counts.append(len(operations.seen))
+    assert 0 < counts[1] == counts[2] <= 30
+
+
+def test_the_vectors_kernels_find_what_the_tables_own_reads_find(table, memory, stream):
+    step, store = memory.begin(random_batch(stream, 3, size=60)[0]), reader_of(table).vector_store
+    slots = reader_of(table).slot_map.slots(step.ids_by_length)
+    np.testing.assert_array_equal(all_slots(step), slots)
+    np.testing.assert_array_equal(longest := longest_slots(step), longest_of(slots))
+    rows = read_rows(step, store, locate_rows(store, longest))
+    np.testing.assert_array_equal(rows[longest >= 0], store.read(longest[longest >= 0], reader_of(table).tiers))
+    assert (longest < 0).any()
+    assert not rows[longest < 0].any()
+
+
+def test_a_new_method_is_one_class_and_one_line(model, table, ids, monkeypatch):
+    class BanRepeats(Method):
+        def correct(self, step, logits):
+            logits[np.arange(len(logits)), step.contexts[step.kept][:, -1]] = -np.inf
+
+    monkeypatch.setitem(methods.METHODS, "ban_repeats", lambda setup: BanRepeats())
+    with gramtable.attach(model, table, methods=("continuations", "ban_repeats")):
+        banned = model(ids).logits.isinf()
+    assert torch.equal(banned, torch.nn.functional.one_hot(ids, VOCAB_SIZE).bool())
