@@ -27,7 +27,7 @@ def installed_sizes(environment: Path) -> list[tuple[str, str]]:
 
 
 def main() -> None:
-    rows = [(folder, f"{lines_in(folder):,} lines") for folder in ("schemas", "runtime", "runtime/gramtable/model")]
+    rows = [(folder, f"{lines_in(folder):,} lines") for folder in ("schemas", "runtime", "runtime/gramtable/decoding")]
     with tempfile.TemporaryDirectory() as scratch:
         venv.create(scratch, with_pip=True)
         run, python = partial(subprocess.run, check=True, cwd=scratch), f"{scratch}/bin/python"

@@ -114,9 +114,9 @@ def from_pretrained(
     Those matrices are never loaded. Each table gets the budgets, and `options` go to transformers' `from_pretrained`.
     """
     with needs_extra("model", "gramtable.from_pretrained"):
-        from gramtable.rows.loading import load_around
+        from gramtable.rows.loading import load_with_tiered_embeddings
     paths = [tables] if isinstance(tables, str | os.PathLike) else tables
-    return load_around(os.fspath(model), paths, {"dram": dram, "gpu": gpu, "poll": poll}, options)
+    return load_with_tiered_embeddings(os.fspath(model), paths, {"dram": dram, "gpu": gpu, "poll": poll}, options)
 
 
 def engram_hashings(

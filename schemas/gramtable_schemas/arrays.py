@@ -10,21 +10,21 @@ Array = NDArray[Any]
 
 
 def offsets_of(lengths: Array) -> Array:
-    """Where each run starts, followed by where the last one ends."""
+    """Returns where each run starts, followed by where the last one ends."""
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.add.accumulate(lengths, dtype=np.int64, out=offsets[1:])
     return offsets
 
 
 def ranges(starts: Array, lengths: Array) -> Array:
-    """The concatenation of `arange(start, start + length)` for each pair."""
+    """Concatenates `arange(start, start + length)` for each pair."""
     offsets = offsets_of(lengths)
     indices: Array = (starts - offsets[:-1]).repeat(lengths) + np.arange(offsets[-1])
     return indices
 
 
 def sorted_distinct(values: Array) -> Array:
-    """As `np.unique`, in a third of its time for the few values of one step."""
+    """Does what `np.unique` does, in a third of its time for the few values of one step."""
     ascending = np.sort(values)
     is_first = np.ones(len(values), bool)
     np.not_equal(ascending[1:], ascending[:-1], out=is_first[1:])

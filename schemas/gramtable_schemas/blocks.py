@@ -40,7 +40,7 @@ def decode_map(data: bytes, blocks: int) -> BlockMap:
 
 
 def row_geometry(row_bytes: int) -> tuple[int, int]:
-    """Rows and blocks in an extent, the unit that is read. At least one of the two is 1."""
+    """Counts the rows and blocks in an extent, the unit that is read. At least one of the two is 1."""
     return max(1, BLOCK_BYTES // row_bytes), -(-row_bytes // BLOCK_BYTES)
 
 
@@ -53,7 +53,7 @@ def pack_rows(rows: Array) -> Packed:
 
 
 def unpack_rows(blocks: Array, row_bytes: int, extents: Array, places: Array) -> Array:
-    """Row `places[i]` of extent `extents[i]`, where `blocks` holds whole extents."""
+    """Takes row `places[i]` of extent `extents[i]`, where `blocks` holds whole extents."""
     _, span = row_geometry(row_bytes)
     rows: Array = _row_view(blocks.reshape(-1, span * BLOCK_BYTES), row_bytes)[extents, places]
     return rows
@@ -65,7 +65,7 @@ def _row_view(extents: Array, row_bytes: int) -> Array:
 
 
 def pack_records(records: Ragged) -> Packed:
-    """An extent holds each of its records' end offsets, then the records."""
+    """Packs records into extents, each with its records' end offsets and then the records."""
     used = offsets_of(records.lengths + END_BYTES)
     count, first = len(used) - 1, 0
     extents, starts = [], []
@@ -82,7 +82,7 @@ def pack_records(records: Ragged) -> Packed:
 
 
 def unpack_records(blocks: Array, first_blocks: Array, places: Array, sizes: Array | int) -> Ragged:
-    """Record `places[i]` of the `sizes[i]` in the extent that begins at `blocks[first_blocks[i]]`."""
+    """Takes record `places[i]` of the `sizes[i]` in the extent that begins at `blocks[first_blocks[i]]`."""
     ends = blocks.view("<u4")
     starts = np.where(places > 0, ends[first_blocks, places - 1], sizes * END_BYTES)
     lengths = ends[first_blocks, places] - starts

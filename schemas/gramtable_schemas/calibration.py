@@ -35,7 +35,7 @@ def encode_calibration(calibration: Calibration) -> bytes:
 
 
 def decode_calibration(data: bytes, path: Path) -> Calibration | None:
-    """None for one that a later release made by another method."""
+    """Checks and decodes a file. Returns None for one that a later release made by another method."""
     expected, archive = data[:_CHECKSUM_BYTES], data[_CHECKSUM_BYTES:]
     if checksum(archive).encode() != expected:
         raise damaged(path, "its checksum does not match (deleting it leaves that model uncalibrated)")

@@ -54,7 +54,7 @@ def _encode_varints(numbers: Array) -> Ragged:
 
 
 def _decode_varints(encoded: Array) -> tuple[Array, Array]:
-    """The numbers, and the position of each one's last byte."""
+    """Returns the numbers, and the position of each one's last byte."""
     ends = np.flatnonzero(encoded < 0x80)
     numbers = encoded[ends].astype(np.int64)
     # The byte before position 0 wraps to the final byte, which ends a number, so the walk stops there too.

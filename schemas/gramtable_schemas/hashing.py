@@ -48,17 +48,17 @@ class Hashing:
         return sum(self.sizes)
 
     def addresses(self, token_ids: ArrayLike) -> Array:
-        """The rows for tokens `[..., n]`, as `[..., n, heads]`. The token -1 parts two texts."""
+        """Returns the rows for tokens `[..., n]`, as `[..., n, heads]`. The token -1 parts two texts."""
         places, sizes, firsts = self._heads
         rows: Array = self.mixes(self.windows(token_ids))[..., places] % sizes + firsts
         return rows
 
     def mixes(self, windows: Array) -> Array:
-        """The hash of each order, from 1."""
+        """Returns the hash of each order, from 1."""
         return np.bitwise_xor.accumulate(windows * np.array(self.multipliers), axis=-1)
 
     def windows(self, token_ids: ArrayLike) -> Array:
-        """`[..., n, multipliers]`: the class of each token, and then those of the tokens before it."""
+        """Returns `[..., n, multipliers]`: the class of each token, and then those of the tokens before it."""
         tokens = np.atleast_1d(token_ids.cpu() if hasattr(token_ids, "cpu") else token_ids)
         if tokens.size and (tokens.dtype.kind not in "iu" or tokens.min() < BOUNDARY):
             raise Error("Token IDs must be integers from 0, or -1 between two texts.")
@@ -100,7 +100,7 @@ def orders_of(max_order: int, heads: int) -> tuple[int, ...]:
 
 
 def qwen_hashing(multipliers: list[int], sizes: list[int], stop_token: int | list[int]) -> Hashing:
-    """That of `qwen4_exp` and its relatives, from their buffers. They have no classes."""
+    """Makes the hashing of `qwen4_exp` and models like it from their buffers. They have no classes."""
     orders = orders_of(len(multipliers), len(sizes) // max(1, len(multipliers) - 1))
     pad = stop_token[0] if isinstance(stop_token, list) else stop_token
     return Hashing(tuple(multipliers), orders, tuple(sizes), pad, pad_restarts=True)

@@ -20,6 +20,6 @@ def decode_held_out(data: bytes) -> list[Array]:
 
 
 def passages(stream: Array) -> list[Array]:
-    """The runs of tokens between a stream's boundaries."""
+    """Returns the runs of tokens between a stream's boundaries."""
     pieces = np.split(stream.astype(np.int64), np.flatnonzero(stream == BOUNDARY) + 1)
     return [piece[:-1] for piece in pieces if len(piece) > 1]

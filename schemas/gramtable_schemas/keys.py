@@ -20,7 +20,7 @@ def encode_tokens(tokens: Array, token_bytes: int) -> Array:
 
 
 def encode_keys(phrases: Array, token_bytes: int) -> Ragged:
-    """The keys of `[n, length]` tokens."""
+    """Makes the keys of `[n, length]` tokens."""
     count, length = phrases.shape
     keys = np.empty((count, 1 + length * token_bytes), np.uint8)
     keys[:, 0] = length
@@ -29,7 +29,7 @@ def encode_keys(phrases: Array, token_bytes: int) -> Ragged:
 
 
 def decode_keys(keys: Ragged, token_bytes: int) -> Ragged:
-    """The tokens of keys of any lengths."""
+    """Returns the tokens of keys of any lengths."""
     packed = np.delete(keys.values, keys.offsets[:-1]).reshape(-1, token_bytes)
     padded = np.zeros((len(packed), 4), np.uint8)
     padded[:, 4 - token_bytes :] = packed

@@ -82,7 +82,7 @@ class Manifest:
     seconds: dict[str, float] = field(default_factory=dict, compare=False)
 
     def parts(self) -> dict[str, tuple[File, ...]]:
-        """Every file of the generation, by the part it belongs to."""
+        """Lists every file of the generation, by the part it belongs to."""
         parts: dict[str, tuple[File, ...]] = {"index": self.index.shards} if self.index else {}
         parts |= {name: store.shards for name, store in self.stores.items()}
         parts |= {"neighbors": self.neighbors} if self.neighbors else {}

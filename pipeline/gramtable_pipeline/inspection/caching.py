@@ -9,7 +9,7 @@ from gramtable.decoding.contexts import contexts_at
 from gramtable.decoding.memory import Memory
 from gramtable.decoding.vectors import longest_slots
 from gramtable.phrases.reader import PhraseReader
-from gramtable.storage.budget import plan_rows
+from gramtable.storage.budget import Allotment, plan_rows
 from gramtable.storage.policy import Policy
 from gramtable.storage.stores import RecordStore, RowStore
 from gramtable_schemas.arrays import Array
@@ -84,7 +84,7 @@ def _budgets() -> Iterator[int]:
     return (step << power for power in range(11, 42) for step in (2, 3))
 
 
-def _curve(plans: dict[int, tuple[int, list[range]]], whole: int, trace: Trace) -> list[Point]:
+def _curve(plans: dict[int, Allotment], whole: int, trace: Trace) -> list[Point]:
     """Measures each budget up to the first that holds everything."""
     budgets = [budget for budget, (slots, _) in plans.items() if slots < whole]
     budgets = list(plans)[: len(budgets) + 1][-_MOST_POINTS:]

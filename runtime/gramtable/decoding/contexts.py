@@ -28,7 +28,7 @@ def as_contexts(sequences: Array | Sequence[Any]) -> Array:
 
 
 def contexts_at(tokens: Array, ends: Array, position_ids: Array | None = None) -> Array:
-    """The contexts that end at these places in `tokens`. None reaches back past its own position 0."""
+    """Returns the contexts that end at these places in `tokens`. None reaches back past its own position 0."""
     is_text = (ends if position_ids is None else position_ids)[:, None] >= _DISTANCES
     return np.where(is_text, tokens.take(ends[:, None] - _DISTANCES, mode="clip"), np.int64(BOUNDARY))
 

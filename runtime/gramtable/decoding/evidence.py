@@ -74,7 +74,7 @@ def _blocks_of(ids: Ints2D, record_offsets: Ints, first_block: int) -> Array:
 def _record_end(blocks: Bytes2D, row: int, place: int) -> int:
     end = 0
     for byte in range(END_BYTES):
-        end |= np.int64(blocks[row, END_BYTES * place + byte]) << 8 * byte
+        end |= np.int64(blocks[row, END_BYTES * place + byte]) << 8 * byte  # type: ignore[assignment]
     return end
 
 
@@ -100,7 +100,7 @@ def _varint(blocks: Bytes2D, row: int, start: int, end: int) -> tuple[int, int]:
     """Reads one number, and returns it with the place of the next."""
     number = 0
     for place in range(start, min(end, start + 9)):
-        number |= np.int64(blocks[row, place] & 0x7F) << 7 * (place - start)
+        number |= np.int64(blocks[row, place] & 0x7F) << 7 * (place - start)  # type: ignore[assignment]
         if blocks[row, place] < 0x80:
             return number, place + 1
     raise Malformed("a record of continuations ends inside a number")

@@ -38,7 +38,7 @@ class Memory:
         back_off: bool = True,
         view: View = WHOLE,
     ) -> None:
-        """`reader` is asked at each step, so that closing a table frees it. `arrays` are a calibration's, or empty."""
+        # `reader` is asked at each step, so that closing a table frees it. `arrays` are a calibration's, or empty.
         self._reader, self.arrays, self.vocab_size, self.view = reader, arrays, vocab_size, view
         self.methods: list[Method] = []
         self.frequencies = _resized(arrays.get("frequencies"), vocab_size, 1 / vocab_size)

@@ -33,7 +33,7 @@ class Method:
 
 
 class Step:
-    """Each lookup is done once: when it is prefetched, or else when it is first needed."""
+    """Holds the lookups for some contexts. Each is done once: when it is prefetched, or else when first needed."""
 
     def __init__(self, memory: "Memory", contexts: Array, kept: Array | slice) -> None:
         self.memory, self.reader, self.contexts, self.kept = memory, memory.reader, contexts, kept
@@ -52,12 +52,12 @@ class Step:
 
     @property
     def ids_by_length(self) -> Array:
-        """`[i, n - 1]` is the ID of the last `n` tokens of context `i`, or -1."""
+        """Finds the phrases: `[i, n - 1]` is the ID of the last `n` tokens of context `i`, or -1."""
         return self.once(Step._walk)[0]
 
     @property
     def ids_by_order(self) -> Array:
-        """For each kept context, the ID or -1 of one phrase of each order, and of the longest name beyond them."""
+        """Gives each kept context the ID or -1 of one phrase of each order, and of the longest name beyond them."""
         return self.once(Step._walk)[1]
 
     def _walk(self) -> tuple[Array, Array]:
@@ -89,7 +89,7 @@ class Step:
     def apply(self, logits: Any) -> None:
         """Corrects logits in place: an array or a tensor, with a row for each kept context."""
         if isinstance(logits, np.ndarray):
-            rows = scores = np.require(logits, np.float32, "CA")
+            rows = scores = np.require(logits, np.float32, ["C", "A"])
         else:
             rows = logits.float().contiguous()
             scores = rows.numpy() if rows.is_cpu and not rows.requires_grad else rows

@@ -14,14 +14,14 @@ _VECTORS_AT_ONCE = 1 << 14
 
 
 def nearest_phrases(reader: PhraseReader, queries: Array, k: int) -> list[tuple[Array, Array]]:
-    """A compressed index only proposes candidates, which the table's own vectors then rank."""
+    """Finds each query's nearest phrases. A compressed index proposes some, and the table's own vectors rank them."""
     shards = index_shards(reader.generation) if reader.manifest.neighbors else exact_shards(reader)
     candidates = search(shards, queries, max(_LEAST_CANDIDATES, k * _CANDIDATES_PER_RESULT))
     return [top_k(ids, reader.vectors(ids) @ query, k) for query, (ids, _) in zip(queries, candidates, strict=True)]
 
 
 def exact_shards(reader: PhraseReader) -> Iterator[Any]:
-    """Made from the vectors as they are read, for a table that has no index."""
+    """Makes exact indexes from the vectors as they are read, for a table that has no index."""
     faiss, count = import_faiss(), len(reader.vector_store or ())
     for first in range(0, count, _VECTORS_AT_ONCE):
         slots = np.arange(first, min(first + _VECTORS_AT_ONCE, count))

@@ -5,9 +5,9 @@ from contextlib import ExitStack
 import numpy as np
 
 from gramtable.phrases.index import PhraseIndex
-from gramtable.storage.budget import Plan, Ranked, plan_blocks
+from gramtable.storage.budget import Allotment, Ranked, plan_blocks
 from gramtable.storage.disk import Disk
-from gramtable.storage.reader import Reader
+from gramtable.storage.reader import TableReader
 from gramtable.storage.stores import RecordStore, RowStore
 from gramtable.storage.tiers import Tiers
 from gramtable_schemas.arrays import Array
@@ -20,7 +20,7 @@ from gramtable_schemas.rows import decode_vectors
 _INDEX_SHARE = 4  # the index may take one part in this many of the DRAM budget
 
 
-class PhraseReader(Reader):
+class PhraseReader(TableReader):
     kind = "phrases"
 
     def _open(self, disk: Disk, opened: ExitStack) -> Tiers:
@@ -46,7 +46,7 @@ class PhraseReader(Reader):
         self.ranked_stores = ranked
         return Tiers(disk, *self.plan(self.resources.dram_bytes))
 
-    def plan(self, dram_bytes: int) -> Plan:
+    def plan(self, dram_bytes: int) -> Allotment:
         left = dram_bytes - self.index.bytes_within(dram_bytes // _INDEX_SHARE)
         return plan_blocks(left, self.ranked_stores, len(self._phrases.blocks))
 

@@ -29,7 +29,7 @@ class Table(Handle[PhraseReader]):
         return reader_of(self).manifest.entries
 
     def find(self, token_ids: ArrayLike) -> int | None:
-        """The ID of the phrase with exactly these tokens."""
+        """Returns the ID of the phrase with exactly these tokens."""
         tokens, index = _integers(token_ids, "token IDs"), reader_of(self).index
         if not 0 < len(tokens) <= index.longest:
             return None
@@ -37,7 +37,7 @@ class Table(Handle[PhraseReader]):
         return found if found >= 0 else None
 
     def match(self, token_ids: ArrayLike) -> Array:
-        """The ID of the longest phrase that ends at each position, or -1."""
+        """Returns the ID of the longest phrase that ends at each position, or -1."""
         tokens = _integers(token_ids, "token IDs")
         return longest_of(reader_of(self).index.matches(tokens, np.arange(len(tokens))))
 
@@ -45,12 +45,12 @@ class Table(Handle[PhraseReader]):
         return reader_of(self).phrase(int(self._ids([phrase_id], lowest=0)[0]))
 
     def continuations(self, phrase_id: int) -> tuple[Array, Array]:
-        """The 32 tokens that most often follow the phrase, and their counts. Ties go to the lower token."""
+        """Returns the 32 tokens that most often follow the phrase, and their counts. Ties go to the lower token."""
         found = reader_of(self).continuations(self._ids([phrase_id], lowest=0))
         return found.tokens, found.counts
 
     def vectors(self, ids: ArrayLike) -> Array:
-        """`[n, dim]` float32, with zeros for a phrase that has no vector and for -1."""
+        """Returns `[n, dim]` float32, with zeros for a phrase that has no vector and for -1."""
         return reader_of(self).vectors(self._ids(ids))
 
     def has_vector(self, ids: ArrayLike) -> Array:

@@ -9,7 +9,7 @@ from gramtable_schemas.errors import Error
 
 
 def causal_model(model: Any) -> Any:
-    """The language model itself, under any wrapper such as PEFT's or `torch.compile`'s."""
+    """Returns the language model itself, under any wrapper such as PEFT's or `torch.compile`'s."""
     modules = model.modules() if isinstance(model, torch.nn.Module) else ()
     inner = next((module for module in modules if isinstance(module, PreTrainedModel)), None)
     if inner is None or not inner.can_generate() or inner.config.is_encoder_decoder:

@@ -29,7 +29,7 @@ def key_vectors(encoder: Any, texts: list[str]) -> Array:
 
 
 def check_same_encoder(cosine: float, holder: object, name: str | None, least: float = _SAME_KEY) -> None:
-    """`cosine` is between a stored vector and the same text's vector now."""
+    """Refuses another encoder, by the `cosine` between a stored vector and the same text's vector now."""
     if not cosine >= least:
         raise Error(f"The vectors in {holder} come from the encoder '{name}', and this one gives others. Use that one.")
 

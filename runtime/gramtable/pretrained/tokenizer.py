@@ -18,7 +18,7 @@ _PROBE = (
 
 
 def plain_tokenizer(definition: str) -> Tokenizer:
-    """A tokenizer that neither cuts nor pads, and reads a special token's spelling as text."""
+    """Makes a tokenizer that neither cuts nor pads, and reads a special token's spelling as text."""
     tokenizer = Tokenizer.from_str(definition)
     tokenizer.no_truncation()
     tokenizer.no_padding()
@@ -27,13 +27,13 @@ def plain_tokenizer(definition: str) -> Tokenizer:
 
 
 def start_tokens(tokenizer: Tokenizer) -> list[int]:
-    """What it puts before a text, as Llama's and Gemma's do. Such a model reads badly without them."""
+    """Returns what it puts before a text, as Llama's and Gemma's do. Such a model reads badly without them."""
     encoding = tokenizer.encode(_PROBE)
     return list(encoding.ids[: encoding.special_tokens_mask.index(0)])
 
 
 def load_tokenizer(model: str) -> Tokenizer:
-    """Through transformers, which may adjust `tokenizer.json`: its IDs are those that users feed the model."""
+    """Loads through transformers, which may adjust `tokenizer.json`: its IDs are those that users feed the model."""
     from transformers import AutoTokenizer
 
     loaded = load_pretrained(AutoTokenizer.from_pretrained, model, "tokenizer of the model")
@@ -57,7 +57,7 @@ def ordinary_tokens(tokenizer: Tokenizer) -> dict[str, int]:
 
 
 def tokenizer_checksum(tokenizer: Tokenizer) -> str:
-    """It leaves out added tokens, as `check_tokenizer` does."""
+    """Identifies a tokenizer. It leaves out added tokens, as `check_tokenizer` does."""
     vocabulary = ordinary_tokens(tokenizer)
     return checksum(json.dumps([sorted(vocabulary, key=vocabulary.__getitem__), probe_ids(tokenizer)]).encode())
 

@@ -38,12 +38,12 @@ class TieredEmbedding(torch.nn.Module, Handle[RowReader]):
 
     @property
     def weight(self) -> torch.Tensor:
-        """The matrix's shape and dtype, on the meta device, as accelerate leaves a weight that it has offloaded."""
+        """Gives the matrix's shape and dtype on the meta device, as accelerate does for an offloaded weight."""
         return torch.empty((self.num_embeddings, self.embedding_dim), dtype=self._like.dtype, device="meta")
 
     @property
     def hashing(self) -> Hashing | None:
-        """How tokens address the rows, if the table knows."""
+        """Tells how tokens address the rows, if the table knows."""
         return reader_of(self).hashing
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
@@ -75,7 +75,7 @@ class TieredEmbedding(torch.nn.Module, Handle[RowReader]):
         return f"{self.num_embeddings}, {self.embedding_dim}, path={self._path}"
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy opens the table for itself."""
+        """Leaves out the open table, so that a copy opens it for itself."""
         return vars(self) | {"_opened": reader_of(self).manifest.fingerprint}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -16,7 +16,7 @@ _BLANKS = re.compile(r"[ \t\r\n]+")
 
 
 def token_classes(tokenizer: Tokenizer) -> tuple[int, ...]:
-    """Tokens that differ only in case, accents, compatibility forms or spacing share a class."""
+    """Gives one class to tokens that differ only in case, accents, compatibility forms or spacing."""
     steps = [normalizers.NFKC(), normalizers.NFD(), normalizers.StripAccents(), normalizers.Lowercase()]
     fold = normalizers.Sequence(steps).normalize_str
 

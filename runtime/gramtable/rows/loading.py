@@ -26,7 +26,9 @@ _HUB_OPTIONS = ("cache_dir", "local_files_only", "revision", "subfolder", "token
 _TOKENS_STATE = 2  # the convolution state in which Qwen's n-gram layer caches its last tokens
 
 
-def load_around(name: str, tables: Sequence[Any], budgets: dict[str, Any], options: dict[str, Any]) -> Any:
+def load_with_tiered_embeddings(
+    name: str, tables: Sequence[Any], budgets: dict[str, Any], options: dict[str, Any]
+) -> Any:
     hub = {key: options[key] for key in _HUB_OPTIONS if key in options}
     config = options.get("config") or name
     if not isinstance(config, transformers.PreTrainedConfig):
@@ -42,7 +44,7 @@ def load_around(name: str, tables: Sequence[Any], budgets: dict[str, Any], optio
         def build(_: type, *args: Any, **kwargs: Any) -> Any:
             model = model_class(*args, **kwargs)  # on the meta device
             for embedding in embeddings:
-                places[_hollow_out(model, embedding)] = embedding
+                places[_remove_embedding(model, embedding)] = embedding
             return model
 
         # It goes by the real class's name, which transformers looks things up by, and makes instances of that class.
@@ -59,13 +61,13 @@ def load_around(name: str, tables: Sequence[Any], budgets: dict[str, Any], optio
     return model
 
 
-def _hollow_out(model: Any, embedding: TieredEmbedding) -> str:
+def _remove_embedding(model: Any, embedding: TieredEmbedding) -> str:
     """Removes the embedding that the table was packed from, and returns its name."""
     reader = reader_of(embedding)
     steps = reader.matrix.name.split(".")[::-1]
 
     def shared_steps(name: str) -> int:
-        """transformers may change a name's start as it loads."""
+        """Counts the parts that end both names, because transformers may change a name's start as it loads."""
         return len(list(takewhile(lambda pair: pair[0] == pair[1], zip(name.split(".")[::-1], steps, strict=False))))
 
     modules, shape = dict(model.named_modules()), embedding.weight.shape
@@ -105,7 +107,7 @@ def _sample_checksum(file: Any, name: str) -> str:
 
 
 def _prefetch_from_tokens(model: Any, place: str) -> None:
-    """Hashed addresses are known when a call begins, so their reads run beside the layers that come first."""
+    """Starts the reads of hashed rows when a call begins, so that they run beside the layers that come first."""
     owner = model.get_submodule(place.rpartition(".")[0])
     if hasattr(owner, "layer_multipliers") and hasattr(owner, "head_vocab_sizes"):
         decoder = model.get_submodule(place.rpartition(".layers.")[0])

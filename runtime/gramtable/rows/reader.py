@@ -7,7 +7,7 @@ import numpy as np
 
 from gramtable.storage.budget import plan_blocks
 from gramtable.storage.disk import Disk
-from gramtable.storage.reader import Reader
+from gramtable.storage.reader import TableReader
 from gramtable.storage.stores import RowStore
 from gramtable.storage.tiers import Tiers
 from gramtable_schemas.arrays import Array
@@ -19,7 +19,7 @@ class NoSuchRow(Error, IndexError):
     """An ID is outside the matrix."""
 
 
-class RowReader(Reader):
+class RowReader(TableReader):
     kind = "rows"
 
     def _open(self, disk: Disk, opened: ExitStack) -> Tiers:

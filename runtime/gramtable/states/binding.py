@@ -39,7 +39,7 @@ def check_bound(model: Any, state_format: StateFormat, holder: object) -> None:
 
 
 def _checksums(model: Any) -> dict[str, str]:
-    """Worked out again only after a change. torch notes none through `.data`, which merging an adapter uses."""
+    """Checksums the weights, again only after a change. torch notes none through `.data`, as merged adapters use."""
     named = dict(model.backbone.named_parameters())
     versions = [(values.data_ptr(), values.is_inference() or values._version) for values in named.values()]
     samples = [values.detach().reshape(-1)[:: values.numel() // _SAMPLES + 1] for values in named.values()]

@@ -187,7 +187,7 @@ class ConversationMemory(Injecting):
             done = stop
 
     def _blend(self, before: Array | None, kept: list[Array]) -> Array:
-        """Updates the moving average, with the mean of an interaction's states as its new term. It is always float32."""
+        """Updates the moving average, in float32, with the mean of an interaction's states as its new term."""
         new: Array = np.asarray(sum(row.view(self._settings.states.dtype).astype(np.float32) for row in kept))
         new /= len(kept)
         if before is not None:

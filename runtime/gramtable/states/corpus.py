@@ -24,7 +24,7 @@ class StateMemory(Injecting, Handle[StateReader]):
         return reader_of(self).manifest.entries
 
     def search(self, question: str, k: int = 1) -> list[Chunk]:
-        """The nearest chunks, the nearest first. A score is a cosine."""
+        """Returns the nearest chunks, the nearest first. A score is a cosine."""
         check_count("k", k)
         reader, chunks = reader_of(self), []
         for number, score in reader.nearest(query_vector(self._encoder, question), k):

@@ -38,7 +38,7 @@ class Injecting:
     def logits(
         self, model: Any, question_ids: Any, chunks: Sequence[Chunk], *, score_temperature: float = 1.0
     ) -> torch.Tensor:
-        """For each of the question's tokens, which are `[n]` or `[batch, n]`."""
+        """Returns the logits for each of the question's tokens, which are `[n]` or `[batch, n]`."""
         primed, ids = _prepared(model, question_ids, chunks, score_temperature)
         with torch.no_grad():
             logits: torch.Tensor = primed(torch.atleast_2d(ids)).logits
@@ -47,7 +47,7 @@ class Injecting:
     def generate(
         self, model: Any, question_ids: Any, chunks: Sequence[Chunk], *, score_temperature: float = 1.0, **options: Any
     ) -> Any:
-        """As `model.generate`, which gets the `options`: the question's tokens and then the new ones, in rows."""
+        """Calls `model.generate` with the `options`, and returns rows of the question's tokens and the new ones."""
         primed, ids = _prepared(model, question_ids, chunks, score_temperature)
         mask = options.pop("attention_mask", None)
         if mask is not None and not torch.as_tensor(mask).all():
@@ -73,7 +73,7 @@ def _prepared(model: Any, question: Any, chunks: Sequence[Chunk], temperature: f
 
 
 def _weighted_sum(chunks: Sequence[Chunk], weights: list[float]) -> State:
-    """A layer that a chunk lacks counts as one that has read nothing."""
+    """Blends states. A layer that a chunk lacks counts as one that has read nothing."""
     deepest = max((chunk._origin.format for chunk in chunks), key=lambda own: own.layers)
     shapes = (deepest.conv_shape, deepest.recurrent_shape)
     total = State(*(np.zeros((deepest.layers, *shape), np.float32) for shape in shapes))

@@ -8,7 +8,7 @@ import numpy as np
 
 from gramtable.storage.budget import plan_blocks
 from gramtable.storage.disk import Disk
-from gramtable.storage.reader import Reader
+from gramtable.storage.reader import TableReader
 from gramtable.storage.stores import RecordStore, RowStore
 from gramtable.storage.tiers import Tiers
 from gramtable.storage.vector_index import index_shards, search
@@ -17,7 +17,7 @@ from gramtable_schemas.errors import damaged
 from gramtable_schemas.states import State, StateFormat, decode_chunk, decode_state
 
 
-class StateReader(Reader):
+class StateReader(TableReader):
     kind = "states"
 
     def _open(self, disk: Disk, opened: ExitStack) -> Tiers:
@@ -40,7 +40,7 @@ class StateReader(Reader):
         return list(index_shards(self.generation))
 
     def nearest(self, query: Array, k: int) -> list[tuple[int, float]]:
-        """A chunk has several keys, and scores as the nearest of them does."""
+        """Finds the nearest chunks. Each has several keys, and scores as the nearest of them does."""
         ((ids, scores),) = search(self._keys, query[None], k * self.manifest.counts["keys"]["layout"]["per_chunk"])
         firsts = np.sort(np.unique(ids, return_index=True)[1])[:k]
         return list(zip(ids[firsts].tolist(), scores[firsts].tolist(), strict=True))

@@ -76,13 +76,13 @@ def domain_of(key: Array, prototypes: Mapping[str, Sequence[float]]) -> str:
 
 
 def cluster_to_join(key: Array, domain: str, clusters: list[Cluster], most: int) -> Cluster | None:
-    """None if the text should begin a new one: none is near, and the domain has room."""
+    """Picks a text's sub-cluster, or None for a new one if none is near and the domain has room."""
     own = [cluster for cluster in clusters if cluster.domain == domain]
     nearest = max(own, key=lambda cluster: cluster.score(key), default=None)
     return nearest if nearest and (len(own) >= most or nearest.score(key) >= _LEAST_CLUSTER_SCORE) else None
 
 
 def cluster_to_recall(key: Array, domain: str, clusters: list[Cluster]) -> Cluster | None:
-    """A question often falls in another domain than its answer did, so if its own has nothing near, all are tried."""
+    """Picks a question's sub-cluster. If its domain has none near, all are tried: its answer may be in another."""
     own = cluster_to_join(key, domain, clusters, most=len(clusters) + 1)
     return own or max(clusters, key=lambda cluster: cluster.score(key), default=None)

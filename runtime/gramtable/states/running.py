@@ -39,8 +39,7 @@ def recurrent_model(model: Any) -> Any:
 
 
 def starting_from(model: Any, state: State | None) -> Any:
-    """A model with the same weights, whose every sequence begins in `state`. The original is left as it is, so
-    threads can share it."""
+    """Returns a model with the same weights whose sequences begin in `state`. Threads can share the original."""
     twin, backbone = _shallow(model), _shallow(model.backbone)
     blocks = [_shallow(block) for block in backbone.layers]
     for block in blocks:
@@ -52,7 +51,7 @@ def starting_from(model: Any, state: State | None) -> Any:
 
 @torch.inference_mode()
 def read(model: Any, tokens: torch.Tensor, layers: int, start: State | None = None) -> list[State]:
-    """The lower layers' state after each row of tokens. Rows have one length, because padding would decay a state."""
+    """Returns the lower layers' state after each row of tokens. Rows have one length: padding would decay a state."""
     backbone = starting_from(model, start).backbone
     backbone.layers = backbone.layers[:layers]
     cache = DynamicCache(config=model.config)
@@ -65,7 +64,7 @@ def read(model: Any, tokens: torch.Tensor, layers: int, start: State | None = No
 
 
 def _shallow(module: Any) -> Any:
-    """It has the module's tensors and children, and its own tables of children and of hooks."""
+    """Copies a module, sharing its tensors and children but not its tables of children and of hooks."""
     twin = copy.copy(module)
     vars(twin).update({name: table.copy() for name, table in vars(module).items() if name.startswith(_TABLES)})
     return twin

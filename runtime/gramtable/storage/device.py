@@ -9,7 +9,7 @@ import torch
 from gramtable.storage.budget import plan_rows
 from gramtable.storage.forks import watch_forks
 from gramtable.storage.policy import Policy
-from gramtable.storage.reader import Reader
+from gramtable.storage.reader import TableReader
 from gramtable.storage.stores import BlockSource, Location, RowStore
 from gramtable.storage.tiers import Tiers
 from gramtable_schemas.arrays import Array
@@ -25,7 +25,7 @@ class Wanted(NamedTuple):
     location: Location
 
 
-def device_tier(reader: Reader, store: RowStore, device: torch.device, ranked: int) -> "DeviceTier":
+def device_tier(reader: TableReader, store: RowStore, device: torch.device, ranked: int) -> "DeviceTier":
     """Returns the table's tier on a device, which all models share. The first `ranked` rows are in Zipf order."""
     with reader.tiers.creating:
         tier: DeviceTier | None = reader.device_tiers.get(device)

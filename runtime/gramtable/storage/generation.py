@@ -77,7 +77,7 @@ class Generation:
         return os.pread(descriptor, os.fstat(descriptor).st_size, 0)
 
     def calibrations(self) -> list[Calibration]:
-        """Those on disk now, and those that a rebuild has removed since the table was opened."""
+        """Loads the calibrations on disk now, and those that a rebuild has removed since the table was opened."""
         contents = {name: self._contents(name) for name in self._open if name.endswith(CALIBRATION_SUFFIX)}
         for path in self._calibration_paths():
             with suppress(FileNotFoundError):

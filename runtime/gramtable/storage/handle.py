@@ -4,10 +4,10 @@ import os
 from typing import Any, Generic, Self, TypeVar
 
 from gramtable.storage.hub import local_folder
-from gramtable.storage.reader import Reader, Resources
+from gramtable.storage.reader import Resources, TableReader
 from gramtable_schemas.errors import Error
 
-R = TypeVar("R", bound=Reader)
+R = TypeVar("R", bound=TableReader)
 
 
 class Handle(Generic[R]):
@@ -16,7 +16,7 @@ class Handle(Generic[R]):
         self._opened: R | None = kind(self._path, resources)
 
     def stats(self) -> dict[str, Any]:
-        """What each tier has served, what was read and how, and the time that callers waited for it."""
+        """Tells what each tier has served, what was read and how, and the time that callers waited for it."""
         return reader_of(self).stats()
 
     def close(self) -> None:
@@ -32,7 +32,7 @@ class Handle(Generic[R]):
 
 
 def reader_of(handle: Handle[R]) -> R:
-    """The batch interface under a table, for gramtable's own use."""
+    """Returns the batch interface under a table, for gramtable's own use."""
     if (reader := handle._opened) is None:
         raise Error(f"The table {handle._path} is closed. Use it inside its `with` block, or open it again.")
     return reader

@@ -18,7 +18,7 @@ def is_on_hub(name: str) -> bool:
 
 
 def local_folder(path: str | os.PathLike[str]) -> Path:
-    """A repository's published generation is downloaded to the Hugging Face cache, unless it is there."""
+    """Returns a table's folder. A repository's generation is first downloaded to the Hugging Face cache."""
     name = os.fspath(path)
     if not (scheme := _SCHEME.match(name)):
         return Path(name).expanduser()

@@ -31,14 +31,14 @@ class Resources(NamedTuple):
         return cls(parse_size(dram, "dram"), parse_size(gpu, "gpu"), poll)
 
 
-class Reader(ABC):
+class TableReader(ABC):
     kind: ClassVar[str]
 
     def __init__(self, path: Path, resources: Resources, manifest_name: str = MANIFEST_NAME) -> None:
         self.path, self.resources = path, resources
         self.generation = Generation(path, manifest_name)
         self.manifest = self.generation.manifest
-        self.device_tiers: dict[Any, Any] = {}  # by device; gramtable.model fills it
+        self.device_tiers: dict[Any, Any] = {}  # by device; `device_tier` fills it
         with ExitStack() as opened:
             opened.callback(self.generation.close)
             if (kind := self.manifest.kind) != self.kind:
@@ -58,7 +58,7 @@ class Reader(ABC):
     @property
     @abstractmethod
     def index_bytes(self) -> int:
-        """Of what is held in memory to find records by."""
+        """Counts the bytes that are held in memory to find records by."""
 
     def _slot_map(self, disk: Disk, rows: int) -> SlotMap:
         if "slots" not in self.manifest.stores:

@@ -12,13 +12,13 @@ from gramtable_schemas.errors import Error
 
 
 def index_shards(generation: Generation) -> Iterator[Any]:
-    """Reading checks a file whole, so FAISS never parses damaged bytes."""
+    """Loads the FAISS shards. Each file is checked whole first, so FAISS never parses damaged bytes."""
     for file in generation.manifest.neighbors:
         yield import_faiss().deserialize_index(np.frombuffer(generation.read(file), np.uint8))
 
 
 def search(shards: Iterable[Any], queries: Array, k: int) -> list[tuple[Array, Array]]:
-    """For each query, the IDs and inner products of at most `k` vectors, the nearest first."""
+    """Returns, for each query, the IDs and inner products of at most `k` vectors, the nearest first."""
     best = [(np.empty(0, np.int64), np.empty(0, np.float32))] * len(queries)
     for shard in shards:
         if queries.shape[1] != shard.d:

@@ -36,7 +36,7 @@ def final_norm_of(model: Any) -> torch.nn.Module:
 
 
 def hidden_of(output: Any) -> torch.Tensor:
-    """A layer returns its hidden states alone, or first in a tuple."""
+    """Picks the hidden states from a layer's output, where they are alone or first in a tuple."""
     hidden: torch.Tensor = output if isinstance(output, torch.Tensor) else output[0]
     return hidden
 

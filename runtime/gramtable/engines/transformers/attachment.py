@@ -85,7 +85,7 @@ class Attachment:
             input_ids = input_ids.reshape(-1, input_ids.shape[-1])
         batch, new = input_ids.shape
         mask = arguments.get("attention_mask")
-        earlier = history.recall(_cache_among(arguments), batch, new, mask)
+        earlier = history.cached_tokens(_cache_among(arguments), batch, new, mask)
         tokens = np.concatenate([earlier, history.text_tokens(input_ids, mask, earlier.shape[1])], axis=1)
         keep = arguments.get("logits_to_keep", 0) if "logits_to_keep" in self._parameters else 0
         position_ids, given = None, arguments.get("position_ids")

@@ -48,7 +48,7 @@ class _Drafter(CandidateGenerator):  # type: ignore[misc]
         return torch.cat([input_ids, input_ids.new_tensor([drafted])], dim=1), None
 
     def update_candidate_strategy(self, *_: Any) -> None:
-        """Each draft stands on its own confidence."""
+        """Does nothing: each draft stands on its own confidence."""
 
 
 class Drafting(Method):

@@ -1,4 +1,4 @@
-"""The tokens behind a KV cache. They are kept on the cache, so they follow it through copies, beams and rollbacks."""
+"""Keeps the tokens behind a KV cache on the cache, so that they follow it through copies, beams and rollbacks."""
 
 import warnings
 import weakref
@@ -45,8 +45,8 @@ def remember(cache: Any, tokens: Array) -> None:
     setattr(cache, _TOKENS, tokens)
 
 
-def recall(cache: Any, batch: int, new: int, mask: Any) -> Array:
-    """`[batch, cached]` tokens. Those that the memory has not seen are boundaries."""
+def cached_tokens(cache: Any, batch: int, new: int, mask: Any) -> Array:
+    """Returns the `[batch, cached]` tokens behind a cache. Those that the memory has not seen are boundaries."""
     known = getattr(cache, _TOKENS, None)
     if known is None or len(known) != batch:
         known = np.empty((batch, 0), np.int64)
@@ -67,7 +67,7 @@ def recall(cache: Any, batch: int, new: int, mask: Any) -> Array:
 
 
 def text_tokens(input_ids: torch.Tensor, mask: Any, cached: int) -> Array:
-    """The new tokens, with padding as boundaries."""
+    """Returns the new tokens, with padding as boundaries."""
     length = input_ids.shape[1]
     if isinstance(mask, dict):
         mask = mask.get("full_attention", next(iter(mask.values())))

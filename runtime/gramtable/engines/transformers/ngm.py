@@ -34,7 +34,7 @@ class NGMInjection(Method):
             hooks.after_layer(layer, self._inject)
 
     def _inject(self, forward: ForwardPass, hidden: torch.Tensor) -> torch.Tensor:
-        """For each order, the memory is the mean embedding of that many tokens, with zeros before the start."""
+        """Adds, for each order, the mean embedding of that many tokens, with zeros before the start."""
         latest = forward.positions.contexts()[:, : -max(_ORDERS) - 1 : -1]
         padded = np.pad(latest, ((0, 0), (0, max(_ORDERS) - latest.shape[1])), constant_values=BOUNDARY)
         ids = torch.from_numpy(padded).to(self._embeddings.weight.device)

@@ -1,5 +1,7 @@
 """The methods that add a phrase's vector to the hidden state: ours, and TF-Engram's."""
 
+from typing import Any
+
 import numpy as np
 import torch
 
@@ -32,7 +34,7 @@ class VectorMap:
         self._tier(setup.memory)  # now, so that no step waits for it to be filled
 
     def _tier(self, memory: Memory) -> DeviceTier | None:
-        """The table holds the tier, so that closing the table frees the device."""
+        """Returns the device's tier. The table holds it, so that closing the table frees the device."""
         return device_tier(memory.reader, self._store, self._device, len(self._store)) if self._has_tier else None
 
     def absent(self, memory: Memory, slots: Array) -> Wanted:
@@ -54,7 +56,7 @@ class VectorMap:
 
     def _map(self, step: Step) -> tuple[torch.Tensor, torch.Tensor] | None:
         slots = step.once(self._slots)
-        has_vector = slots >= 0
+        has_vector: Any = slots >= 0
         if not has_vector.any():
             return None
         vectors = decode_rows(self._rows(step), self._format)
