@@ -105,7 +105,7 @@ class Config:
 
 
 def settings_of(section: Any, prefix: str = "") -> Iterator[tuple[str, "dataclasses.Field[Any]", Any]]:
-    """Each setting's dotted key, definition and value."""
+    """Yields each setting's dotted key, definition and value."""
     for definition in dataclasses.fields(section):
         value = getattr(section, definition.name)
         if dataclasses.is_dataclass(value):

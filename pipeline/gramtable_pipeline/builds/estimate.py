@@ -113,7 +113,7 @@ def _counted(stream: Array, spec: NgramSpec) -> list[Counted]:
 
 
 def _grown(stream: Array, spec: NgramSpec, entries: int, scale: float) -> int:
-    """Heaps' law, with the exponent and its bend taken from a quarter, a half and all of the sample."""
+    """Extrapolates the entries by Heaps' law, with its exponent and bend from a quarter, a half and all of the sample."""
     quarter, half = (1 + sum(len(found.counts) for found in _counted(stream[: len(stream) // n], spec)) for n in (4, 2))
     exponent, doublings = math.log2((1 + entries) / half), math.log2(scale)
     bend = np.clip(math.log2(half / quarter) - exponent, 0, _MOST_BEND)
@@ -121,7 +121,7 @@ def _grown(stream: Array, spec: NgramSpec, entries: int, scale: float) -> int:
 
 
 def _embedding(config: Config, pieces: list[str]) -> tuple[int, float]:
-    """The bytes and seconds of one vector."""
+    """Measures the bytes and seconds of one vector."""
     phrases = ["".join(pieces[n : n + 3]) for n in range(0, len(pieces), 3)]
     device = "cuda" if torch.cuda.is_available() else "cpu"
     encoder.encode(config.embed, phrases[:1], device)

@@ -1,4 +1,4 @@
-"""`build`."""
+"""The `build` command."""
 
 import argparse
 import time

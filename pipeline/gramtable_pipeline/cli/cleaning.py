@@ -1,4 +1,4 @@
-"""`clean`."""
+"""The `clean` command."""
 
 import argparse
 import shutil

@@ -61,7 +61,7 @@ def some_text(text: str) -> str:
 
 
 def settings_for(arguments: argparse.Namespace, *starts: str) -> Config:
-    """From `--set`, for a command that takes only the settings that begin so."""
+    """Reads `--set`, for a command that takes only the settings with one of these prefixes."""
     if others := [assignment for assignment in arguments.set if not assignment.startswith(starts)]:
         names = ", ".join(start + "*" * start.endswith(".") for start in starts)
         raise Error(f"This command takes only {names} settings, not '{others[0]}'. For a model use --model.")

@@ -1,4 +1,4 @@
-"""`pack`."""
+"""The `pack` command."""
 
 import argparse
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""`preview`."""
+"""The `preview` command."""
 
 import argparse
 import io

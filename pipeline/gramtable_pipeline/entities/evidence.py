@@ -36,7 +36,7 @@ def capital_evidence(words: Words) -> pa.Table:
 
 
 def marked_evidence(names: Iterable[str]) -> pa.Table:
-    """Of titles and link anchors."""
+    """Counts titles and link anchors as evidence of names."""
     return _evidence(pa.array(filter(_could_name, (_QUALIFIER.sub("", name).strip() for name in names))), marked=1)
 
 
@@ -66,14 +66,17 @@ def summed(tables: Sequence[pa.Table]) -> pa.Table:
 
 
 def buckets_of_words(words: pa.ChunkedArray, buckets: int) -> Array:
-    """Whatever their case."""
+    """Hashes words to buckets, ignoring their case."""
     spelt = ragged(pc.utf8_lower(words))
     sums = offsets_of(_BYTE_HASHES[spelt.values])[spelt.offsets]
     return buckets_of([np.diff(sums).view(np.uint64)], buckets)
 
 
 def in_cells(evidence: pa.Table, buckets: int) -> Iterator[tuple[int, bytes]]:
-    """One binary cell for each bucket: as rows, the many candidates seen once would cost Spark more than all else."""
+    """Packs evidence into one binary cell for each bucket.
+
+    As rows, the many candidates seen once would cost Spark more than all else.
+    """
     for bucket, rows in rows_by_bucket(buckets_of_words(first_words(evidence["text"]), buckets)):
         sink = pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, EVIDENCE, options=pa.ipc.IpcWriteOptions(compression="lz4")) as writer:

@@ -29,7 +29,7 @@ _NO_NAME = (
 
 
 def judge_beginnings(evidence: pa.Table, min_count: int) -> pa.Table:
-    """The names, and all that could be a term or a term's end."""
+    """Picks out the names, and all that could be a term or a term's end."""
     frequent = evidence.filter(pc.field("seen") >= max(min_count, _LEAST_TERM_COUNT))
     text, seen = frequent["text"], frequent["seen"].to_numpy()
     opened, closed = frequent["opened"].to_numpy(), frequent["closed"].to_numpy()
@@ -41,7 +41,7 @@ def judge_beginnings(evidence: pa.Table, min_count: int) -> pa.Table:
 
 
 def judge_ends(verdicts: pa.Table, tokens: int) -> pa.Table:
-    """Rows of `text`, `kind`, and `seen`: how often it stands whole and alone. A text may have both kinds.
+    """Returns rows of `text`, `kind`, and `seen`: how often it stands whole and alone. A text may have both kinds.
 
     A term must hold together whether it is cut after its first word or before its last.
     """
@@ -58,7 +58,10 @@ def judge_ends(verdicts: pa.Table, tokens: int) -> pa.Table:
 
 
 def _names(evidence: pa.Table, min_count: int) -> pa.Table:
-    """A capital means little at a sentence's start, or on a word that the corpus more often writes without one."""
+    """Picks out the entities.
+
+    A capital means little at a sentence's start, or on a word that the corpus more often writes without one.
+    """
     is_pointed_at = pc.field("marked") + pc.field("tagged") > 0
     candidates = evidence.filter(is_pointed_at | (pc.field("capitalised") + pc.field("leading") >= min_count))
     text = candidates["text"]
@@ -87,7 +90,10 @@ def _matches(texts: pa.ChunkedArray, pattern: str) -> Array:
 
 
 def _associated(both: Array, left: Array, right: Array, total: int) -> Array:
-    """Dunning's log-likelihood ratio, which any frequent pair passes, and a lift, which any rare one does."""
+    """Tests whether two parts collocate.
+
+    Any frequent pair passes Dunning's log-likelihood ratio and any rare one passes a lift, so both are asked for.
+    """
     cells = (both, left - both, right - both, total - left - right + both, total)
     margins = (left, total - left, right, total - right)
     ratio = 2 * (sum(map(_x_log_x, cells)) - sum(map(_x_log_x, margins)))

@@ -12,7 +12,7 @@ TERM_WORDS = 4
 
 
 def capitalised_spans(words: Words) -> tuple[Spans, Array]:
-    """Longest runs of capitalised words, and whether each starts a sentence, where any word has a capital."""
+    """Finds the longest runs of capitalised words, and whether each starts a sentence, where any word has a capital."""
     capital, link = words.have(Trait.CAPITAL), words.have(Trait.NAME_LINK | Trait.CAPITAL_FUNCTION_WORD)
     link |= words.have(Trait.THE) & _before(words.have(Trait.OF))
     initial = words.have(Trait.INITIAL)
@@ -27,10 +27,10 @@ def capitalised_spans(words: Words) -> tuple[Spans, Array]:
 
 
 def term_spans(words: Words) -> Iterator[tuple[Spans, Array, Array]]:
-    """Every window of content words, and whether a noun phrase could open and close where it does.
+    """Yields every window of content words, and whether a noun phrase could open and close where it does.
 
-    Windows that could be only the first part of a term are among them, because association is measured
-    between a term's parts.
+    Windows that could be only the first part of a term are among them, because association is measured between a term's
+    parts.
     """
     content = words.have(Trait.TERM_START)
     inner = content | words.have(Trait.OF)
@@ -51,7 +51,7 @@ def _capital_by_position(words: Words) -> Array:
 
 
 def _before(mask: Array) -> Array:
-    """Whether it holds for the word before."""
+    """Shifts a mask, so that it tells of the word before."""
     return np.roll(mask, 1)
 
 

@@ -32,7 +32,7 @@ def check_tagger(name: str) -> None:
 
 
 def sampled_passages(texts: Iterable[str], share: float) -> list[str]:
-    """Chosen by their hashes, so the sample is spread over the corpus and does not depend on partitioning."""
+    """Samples passages by their hashes, so the sample is spread over the corpus and does not depend on partitioning."""
     passages = (passage for text in texts for passage in _PASSAGE.findall(text))
     return [passage for passage in passages if xxhash.xxh3_64_intdigest(passage.encode()) < share * 2**64]
 
@@ -48,7 +48,7 @@ def _load(name: str, device: str) -> Any:
 
 
 def tag(name: str, passages: list[str], device: str) -> Iterator[tuple[int, int, int]]:
-    """Each entity's passage, start and stop."""
+    """Yields each entity's passage, start and stop."""
     by_length = sorted(range(len(passages)), key=lambda number: len(passages[number]))  # for less padding
     results = _load(name, device)([passages[number] for number in by_length], batch_size=_BATCH) if passages else []
     for number, entities in zip(by_length, results, strict=True):
@@ -58,7 +58,10 @@ def tag(name: str, passages: list[str], device: str) -> Iterator[tuple[int, int,
 
 
 def _joined(passage: str, entities: list[dict[str, Any]]) -> list[tuple[int, int, float]]:
-    """A model breaks a name at a hyphen or a stop, and between words where it is unsure of the name's type."""
+    """Joins the pieces of names.
+
+    A model breaks a name at a hyphen or a stop, and between words where it is unsure of the name's type.
+    """
     spans: list[tuple[int, int, float]] = []
     for entity in entities:
         start, stop, score = entity["start"], entity["end"], float(entity["score"])

@@ -32,7 +32,7 @@ _SPACE = pa.scalar(" ", pa.large_string())
 
 
 class Trait(IntEnum):
-    """Bits. IntFlag's operators would take longer than all else that is done for a word."""
+    """A word's traits, as bits. IntFlag's operators would take longer than all else that is done for a word."""
 
     @staticmethod
     def _generate_next_value_(name: str, start: int, count: int, last_values: list[int]) -> int:
@@ -60,7 +60,7 @@ class Spans(NamedTuple):
 
 @dataclass(frozen=True)
 class Words:
-    """Begins and ends with a separator, so every word has two neighbours."""
+    """A batch's words and separators. It begins and ends with a separator, so every word has two neighbours."""
 
     vocabulary: pa.Array
     ids: Array

@@ -37,7 +37,10 @@ class MemoryLM(HFLM):  # type: ignore[misc]
         gpu: int | str | None = None,
         **arguments: Any,
     ) -> None:
-        """`methods` are joined by "+", because the harness splits its arguments at commas."""
+        """Loads the model and attaches the table.
+
+        `methods` are joined by "+", because the harness splits its arguments at commas.
+        """
         if table is None and (pretrained is None or methods is None):
             raise gramtable.Error("Give --model_args table=FOLDER, or for no table pretrained=MODEL,methods=ngm.")
         budgets: dict[str, Any] = {name: size for name, size in (("dram", dram), ("gpu", gpu)) if size is not None}

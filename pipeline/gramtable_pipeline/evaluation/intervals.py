@@ -11,7 +11,10 @@ _PERCENTILES = (2.5, 97.5)
 
 
 def resampled_means(differences: Array, counts: Array | None = None, seed: int = 0) -> Array:
-    """A unit, such as a document, is drawn whole. It has the summed difference of its `counts` items."""
+    """Returns the mean difference in each bootstrap resample.
+
+    A unit, such as a document, is drawn whole. It has the summed difference of its `counts` items.
+    """
     counts = np.ones(len(differences)) if counts is None else counts
     random = np.random.default_rng(seed)
     draws = (random.integers(len(counts), size=len(counts)) for _ in range(_RESAMPLES))
@@ -19,5 +22,5 @@ def resampled_means(differences: Array, counts: Array | None = None, seed: int =
 
 
 def interval(means: Array | Sequence[float]) -> list[float]:
-    """The central 95%."""
+    """Returns the central 95%."""
     return [float(bound) for bound in np.percentile(means, _PERCENTILES)]

@@ -10,8 +10,10 @@ from gramtable_schemas.arrays import Array
 
 
 def completions(reader: PhraseReader, tokenizer: Tokenizer, tokens: Array) -> Iterator[range]:
-    """For each name of several words, the places of its tokens after the first word. Of two that overlap, the one
-    that ends later counts, and then the longer."""
+    """Yields, for each name of several words, the places of its tokens after the first word.
+
+    Of two that overlap, the one that ends later counts, and then the longer.
+    """
     matches, end = reader.index.matches(tokens, np.arange(len(tokens))), len(tokens) - 1
     while end > 0:
         phrases = (reader.phrase(number) for number in matches[end, :0:-1].tolist() if number >= 0)

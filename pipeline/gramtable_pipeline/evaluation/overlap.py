@@ -10,7 +10,7 @@ _COPIED_RUN = 16
 
 
 def overlap(reader: PhraseReader, windows: list[Array]) -> dict[str, float]:
-    """The shares of tokens that end one of the longest n-grams, and that seem to be copied."""
+    """Measures the shares of tokens that end one of the longest n-grams, and that seem to be copied."""
     order, total = reader.index.max_order, sum(map(len, windows))
     known = copied = 0
     for window in windows:
@@ -21,8 +21,11 @@ def overlap(reader: PhraseReader, windows: list[Array]) -> dict[str, float]:
 
 
 def _copied(reader: PhraseReader, window: Array, longest: Array) -> int:
-    """A passage that the corpus has once leaves no phrase of its own, but its tokens are among the continuations. So
-    where a phrase's list is complete, it confirms or refutes the next token. New text is soon refuted."""
+    """Counts the tokens that seem to be copied from the corpus.
+
+    A passage that the corpus has once leaves no phrase of its own, but its tokens are among the continuations. So where
+    a phrase's list is complete, it confirms or refutes the next token. New text is soon refuted.
+    """
     places = np.flatnonzero(longest >= 0)
     found = reader.continuations(longest[places])
     owners = np.repeat(np.arange(len(places)), found.kept)

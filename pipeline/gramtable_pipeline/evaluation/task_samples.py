@@ -31,7 +31,7 @@ class Sample:
 
 
 def draw_samples(specs: Sequence[str | dict[str, Any]], limit: int | None) -> list[Sample]:
-    """A spec is a name, a YAML file, a folder of them, or such a file's content."""
+    """Draws each task's questions. A spec is a name, a YAML file, a folder of them, or such a file's content."""
     if not specs:
         raise Error("No task was given. Name one of the harness's, such as piqa, or a task's YAML file.")
     samples, seen = [], set[str]()
@@ -121,7 +121,7 @@ def _metric(name: str, task: Any) -> str:
 
 
 def _draw(name: str, tasks: dict[str, Any], limit: int | None) -> Sample:
-    """The start of one shuffle, so that a larger sample holds the smaller."""
+    """Takes the start of one fixed shuffle, so that a larger sample holds the smaller."""
     everything = [(part, number) for part, task in tasks.items() for number in range(len(task.eval_docs))]
     documents: dict[str, list[int]] = {}
     for place in sorted(np.random.default_rng(0).permutation(len(everything))[:limit]):

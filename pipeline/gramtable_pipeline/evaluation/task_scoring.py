@@ -27,7 +27,10 @@ _SEED = 1234  # the harness's own default
 
 @contextmanager
 def quiet_harness() -> Iterator[None]:
-    """The harness has no switch for its bars, and silencing stderr would hide our progress too."""
+    """Silences the harness's logs and progress bars.
+
+    The harness has no switch for its bars, and silencing stderr would hide our progress too.
+    """
     with ExitStack() as stack:
         for logger in map(logging.getLogger, ("lm_eval", "datasets")):
             stack.callback(logger.setLevel, logger.level)
@@ -51,7 +54,7 @@ class Scorer:
         self.tokens = 0  # fed by the latest call, padding included
 
     def scores(self, samples: Sequence[Sample], label: str) -> list[Array]:
-        """For each sample, its metric on each question."""
+        """Returns each sample's metric on each of its questions."""
         tasks = {name: task for sample in samples for name, task in sample.tasks.items()}
         documents = {name: numbers for sample in samples for name, numbers in sample.documents.items()}
         # Scores pair up only if every call gets the same few-shot examples and random draws.
@@ -83,7 +86,10 @@ class Scorer:
 
 
 def _values(task: str, records: list[dict[str, Any]], metric: str) -> Array:
-    """A task with several filters logs each question once for each. The first filter counts."""
+    """Reads each question's metric from the harness's log.
+
+    A task with several filters logs each question once for each. The first filter counts.
+    """
     values = np.array([record.get(metric) for record in records if record["filter"] == records[0]["filter"]], float)
     if not np.isfinite(values).all():
         raise Error(f"The task '{task}' gave no number for {metric} on some questions. Check its `metric_list`.")

@@ -57,7 +57,7 @@ def evaluate_tasks(
 
 
 def _compared(scores: list[Array], baseline: list[Array]) -> list[dict[str, Any]]:
-    """The figures of each task, then of their unweighted mean. The baseline has only scores."""
+    """Returns the figures of each task, then of their unweighted mean. The baseline has only scores."""
     means = [float(values.mean()) for values in scores]
     figures: list[dict[str, Any]] = [{"score": score} for score in [*means, float(np.mean(means))]]
     if scores is baseline:
@@ -75,7 +75,7 @@ def _compared(scores: list[Array], baseline: list[Array]) -> list[dict[str, Any]
 
 
 def render_tasks(result: Mapping[str, Any]) -> str:
-    """What `evaluate_tasks` returned, as a table."""
+    """Lays out what `evaluate_tasks` returned as a table."""
     rows = [["task", "questions", "metric", *result["mean"]["variants"]]]
     for name, task in result["tasks"].items():
         size = f"{task['questions']:,} of {task['total']:,}"

@@ -36,7 +36,7 @@ class Scores(NamedTuple):
 
 
 def tokenized(table: gramtable.Table, documents: Iterable[Document], tokens: int | None) -> Iterator[list[Array]]:
-    """Each document's passages. With `tokens`, only that many from the start of those that have as many."""
+    """Yields each document's passages. With `tokens`, only that many from the start of those that have as many."""
     tokenizer = plain_tokenizer(reader_of(table).tokenizer_json())
     for document in documents:
         pieces = passages(encode_texts(tokenizer, [document.text]).values)
@@ -47,8 +47,11 @@ def tokenized(table: gramtable.Table, documents: Iterable[Document], tokens: int
 
 
 class Text:
-    """A long passage is read in windows. Each begins with the tokenizer's start token, or else with the last token of
-    the one before."""
+    """The text of an evaluation.
+
+    A long passage is read in windows. Each begins with the tokenizer's start token, or else with the last token of the
+    one before.
+    """
 
     def __init__(
         self, model: Any, table: gramtable.Table, documents: Iterable[Document], limit: int | None, tokens: int | None
@@ -78,7 +81,10 @@ class Text:
 
     @torch.inference_mode()
     def score(self, model: Any, label: str) -> Scores:
-        """A name is completed if each of its tokens is the likeliest, which is what greedy decoding would need."""
+        """Measures a model on every window.
+
+        A name is completed if each of its tokens is the likeliest, which is what greedy decoding would need.
+        """
         sums: list[tuple[float, int, int]] = []
         with progress.timed(label, lambda: f"{len(sums)} of {len(self.windows)} windows") as activity:
             for window, names in zip(self.windows, self._names, strict=True):
@@ -99,7 +105,10 @@ class Text:
         return scores
 
     def compare(self, bare: Scores, memory: Scores) -> dict[str, Any]:
-        """Perplexity changes by a share of itself, and the others by a difference."""
+        """Compares two variants' scores, with intervals.
+
+        Perplexity changes by a share of itself, and the others by a difference.
+        """
         loss = paired(bare.loss, memory.loss, self.tokens)
         perplexity = {side: math.exp(loss[side]) for side in ("bare", "memory")} | {
             "change": math.expm1(loss["change"]),
@@ -119,7 +128,7 @@ def paired(bare: Array, memory: Array, counts: Array) -> dict[str, Any]:
 
 
 def evaluate_text(model: Any, table: gramtable.Table, text: Text, variants: Variants) -> dict[str, Any]:
-    """`variants` start with "bare" and "memory"."""
+    """Scores each variant of a model, and compares them. `variants` start with "bare" and "memory"."""
     scores = text.score_all(model, variants)
     bare, memory = scores.pop("bare"), scores.pop("memory")
     return {

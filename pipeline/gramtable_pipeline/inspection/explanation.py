@@ -22,7 +22,7 @@ _LIKELIER = 2  # a sampled token counts as changed if the memory made it so many
 def explain(
     model: Any, table: gramtable.Table, memory: Callable[[], AbstractContextManager[Any]], tokens: list[int], new: int
 ) -> list[dict[str, Any]]:
-    """The last `new` tokens were generated with the memory. The bare model is asked what it would do at each."""
+    """Finds which of the last `new` tokens the memory changed, by asking the bare model what it would do at each."""
     reader = reader_of(table)
     tokenizer, first = plain_tokenizer(reader.tokenizer_json()), len(tokens) - new
 
@@ -51,7 +51,7 @@ def explain(
 
 
 def _phrases_before(reader: PhraseReader, matches: Array, token: int) -> list[dict[str, Any]]:
-    """The matches that the token has followed in the corpus, the longest first."""
+    """Lists the matches that the token has followed in the corpus, the longest first."""
     phrases = []
     for phrase_id in matches[matches >= 0][::-1].tolist():
         found = reader.continuations(np.array([phrase_id]))

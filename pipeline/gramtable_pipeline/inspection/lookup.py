@@ -18,7 +18,10 @@ _SHOWN_CONTINUATIONS = 4
 
 
 def look_up(table: gramtable.Table, text: str, budgets: Resources) -> tuple[list[dict[str, Any]], str]:
-    """An entry for each token, and the same as text. A tier is the highest that these budgets pin a phrase in."""
+    """Returns an entry for each token, and the same as text.
+
+    A tier is the highest that these budgets pin a phrase in.
+    """
     reader = reader_of(table)
     tokenizer, vectors = plain_tokenizer(reader.tokenizer_json()), reader.vector_store
     in_dram = Policy(*reader.plan(budgets.dram_bytes))

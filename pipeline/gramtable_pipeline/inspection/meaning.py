@@ -21,7 +21,7 @@ _SAME_VECTOR = 0.9  # a build may have run the encoder in int8
 
 
 def nearest(table: Path, text: str, k: int, encoder: str | None) -> tuple[list[dict[str, Any]], str]:
-    """The results, and the same as text."""
+    """Searches a table by meaning, and returns the results and the same as text."""
     manifest = read_manifest(table)
     search = _chunks if manifest.kind == "states" else _phrases
     if manifest.encoder and not encoder:

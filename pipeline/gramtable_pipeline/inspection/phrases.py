@@ -14,7 +14,7 @@ _POINTS = 160
 
 
 class Zipf(NamedTuple):
-    """count ≈ scale · rank ** -exponent"""
+    """A fit of Zipf's law: count ≈ scale · rank ** -exponent."""
 
     ranks: Array
     counts: Array
@@ -23,7 +23,10 @@ class Zipf(NamedTuple):
 
 
 def zipf_of(reader: PhraseReader) -> Zipf:
-    """By least squares at ranks that are evenly spaced in their logarithm, or the long tail would decide alone."""
+    """Fits Zipf's law by least squares.
+
+    The ranks are evenly spaced in their logarithm, or the long tail would decide alone.
+    """
     ranks = np.geomspace(1, reader.manifest.entries, _POINTS).round().astype(np.int64)
     counts = np.array([reader.phrase(rank - 1).count for rank in ranks.tolist()])
     slope, intercept = np.polyfit(np.log(ranks), np.log(counts), 1) if ranks[-1] > 1 else (0, np.log(counts[0]))

@@ -57,7 +57,7 @@ def _of_phrases(reader: PhraseReader) -> dict[str, Any]:
 
 
 def _template() -> jinja2.Template:
-    """Everything is escaped, and a corpus's invisible characters are spelled out."""
+    """Loads the report's template. Everything is escaped, and a corpus's invisible characters are spelled out."""
     environment = jinja2.Environment(
         autoescape=True,
         undefined=jinja2.StrictUndefined,

@@ -13,7 +13,7 @@ _Rows = list[tuple[str, str]]
 
 
 def summarize(table: Path, name: str | None = None) -> tuple[dict[str, Any], str]:
-    """A table's figures, and the same as text."""
+    """Returns a table's figures, and the same as text."""
     with closing(Generation(table)) as generation:
         manifest, calibrations = generation.manifest, generation.calibrations()
     sizes = sizes_of(manifest)

@@ -9,7 +9,7 @@ _LEAST_BITS, _MOST_BITS = 16, 30  # as powers of two
 
 
 class BitFilter:
-    """A bit for each hash."""
+    """A set of hashes that keeps one bit for each: a Bloom filter with one hash function."""
 
     def __init__(self, bits: Array) -> None:
         self.bits = bits

@@ -20,7 +20,7 @@ BITS_PER_NAME = 128
 
 
 def by_length(names: Ragged) -> Iterator[tuple[Array, Array]]:
-    """For each length that a phrase may have, the rows of that length, and their `[rows, length]` tokens."""
+    """Groups names by length, and yields each group's rows and its `[rows, length]` tokens."""
     for length in range(1, MAX_PHRASE_TOKENS + 1):
         if len(rows := np.flatnonzero(names.lengths == length)):
             yield rows, names.values[names.offsets[rows, None] + np.arange(length)]
@@ -35,7 +35,7 @@ def name_runs(names: Array, ceilings: Array, spec: NgramSpec, buckets: int) -> I
 
 
 def named(counted: Counted, runs: Sequence[Run]) -> Array:
-    """Which of a bucket's phrases are among these names, and within their ceilings."""
+    """Marks which of a bucket's phrases are among these names, and within their ceilings."""
     phrases = _comparable(counted.tokens)
     names = np.frombuffer(b"".join(run.keys for run in runs), phrases.dtype)
     ceilings = np.frombuffer(b"".join(run.counts for run in runs), np.int64)
@@ -47,7 +47,7 @@ def named(counted: Counted, runs: Sequence[Run]) -> Array:
 
 
 def _comparable(tokens: Array) -> Array:
-    """Each row as one string of bytes, which sorts as the tokens do."""
+    """Views each row as one string of bytes, which sorts as the tokens do."""
     return tokens.astype(">u4", order="C").view(f"S{4 * tokens.shape[1]}").reshape(-1)
 
 
@@ -68,7 +68,7 @@ class NameFilter:
         self._bits.add(hashes * _WHOLE)
 
     def runs_in(self, stream: Array, spec: NgramSpec, buckets: int) -> Iterator[Run]:
-        """`stream` ends in a boundary."""
+        """Counts the windows of a stream that may be names. The stream ends in a boundary."""
         padded = np.append(np.where(stream == BOUNDARY, spec.end, stream), [spec.end] * (MAX_PHRASE_TOKENS + 1))
         padded = padded.astype(np.uint32)
         hashes = hashes_of([padded[place:][: len(stream)] for place in range(self._shortest)])

@@ -54,7 +54,10 @@ class Counted(NamedTuple):
 
 
 def count_chunk(stream: Array, spec: NgramSpec, buckets: int, trigrams: BitFilter | None = None) -> Iterator[Run]:
-    """`stream` ends in a boundary. Given the frequent `trigrams`, it passes over the n-grams that hold a rare one."""
+    """Counts a stream's n-grams into sorted runs.
+
+    The stream ends in a boundary. Given the frequent `trigrams`, it passes over the n-grams that hold a rare one.
+    """
     is_text = stream != BOUNDARY
     padded = np.concatenate([np.where(is_text, stream, spec.end), np.full(spec.orders[-1], spec.end)]).astype(np.uint32)
     starts = is_text.copy()
@@ -82,7 +85,7 @@ def sorted_runs(keys: Words, order: int, spec: NgramSpec, buckets: int) -> Itera
 
 
 def merge_runs(runs: Sequence[Run], spec: NgramSpec) -> Counted:
-    """All the runs of one order and bucket."""
+    """Merges all the runs of one order and bucket into phrases, with their counts and continuations."""
     order = runs[0].order
     packing = spec.packing(order)
     keys = list(np.hstack([np.frombuffer(run.keys, np.uint64).reshape(len(packing.layout), -1) for run in runs]))
@@ -109,7 +112,10 @@ def merge_runs(runs: Sequence[Run], spec: NgramSpec) -> Counted:
 
 
 def _top_continuations(owners: Array, tokens: Array, counts: Array, phrases: int) -> Continuations:
-    """From (phrase, next token, count) in ascending order, where each run has its own row for a pair."""
+    """Keeps each phrase's most frequent next tokens.
+
+    The input is (phrase, next token, count) in ascending order, where each run has its own row for a pair.
+    """
     pairs = group_starts([owners, tokens])
     running = offsets_of(counts)[np.append(pairs, len(counts))]
     owners, tokens, counts = owners[pairs], tokens[pairs], np.diff(running)

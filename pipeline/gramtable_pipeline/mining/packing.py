@@ -15,7 +15,7 @@ MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 @dataclass(frozen=True)
 class Packing:
-    """`length` tokens of `bits` bits each. A token never straddles two words, and the last lies lowest."""
+    """Packs `length` tokens of `bits` bits each. A token never straddles two words, and the last lies lowest."""
 
     bits: int
     length: int
@@ -31,7 +31,7 @@ class Packing:
         return [len(places) * self.bits for places in self.layout]
 
     def pack_windows(self, stream: Array, starts: Array) -> Words:
-        """The windows of an unsigned stream that begin where the mask `starts` is set."""
+        """Packs the windows of an unsigned stream that begin where the mask `starts` is set."""
         words = []
         for places in self.layout:
             word = stream[places[0] :][: len(starts)].astype(np.uint64)
@@ -42,7 +42,7 @@ class Packing:
         return words
 
     def pack_rows(self, rows: Array) -> Words:
-        """The first `length` tokens of each row."""
+        """Packs the first `length` tokens of each row."""
         tokens = rows.astype(np.uint64)
         shifted = ([tokens[:, place] << (places[-1] - place) * self.bits for place in places] for places in self.layout)
         return [np.bitwise_or.reduce(parts) for parts in shifted]
@@ -63,10 +63,10 @@ class Packing:
 
 
 def sort_order(words: Sequence[Array], widths: Sequence[int]) -> Array:
-    """A stable argsort of several words.
+    """Returns a stable argsort of several words.
 
-    It is a radix sort whose passes sort a digit packed above the row's position, because NumPy's
-    SIMD sort of plain words is several times faster than its argsort or lexsort.
+    It is a radix sort whose passes sort a digit packed above the row's position, because NumPy's SIMD sort of plain
+    words is several times faster than its argsort or lexsort.
     """
     count = len(words[0])
     position_bits = max(count - 1, 1).bit_length()
@@ -83,7 +83,7 @@ def sort_order(words: Sequence[Array], widths: Sequence[int]) -> Array:
 
 
 def group_starts(words: Words) -> Array:
-    """Where each run of equal keys begins."""
+    """Finds where each run of equal keys begins."""
     changes = np.ones(len(words[0]), bool)
     np.not_equal(words[0][1:], words[0][:-1], out=changes[1:])
     for word in words[1:]:
@@ -103,6 +103,6 @@ def buckets_of(words: Words, buckets: int) -> Array:
 
 
 def rows_by_bucket(targets: Array) -> Iterator[tuple[int, Array]]:
-    """Each bucket that has any rows, and those in their order."""
+    """Yields each bucket that has any rows, with those rows in their order."""
     rows = np.split(np.argsort(targets, kind="stable"), np.bincount(targets).cumsum()[:-1])
     return ((bucket, own) for bucket, own in enumerate(rows) if len(own))

@@ -12,12 +12,12 @@ from gramtable_schemas.errors import Error
 
 
 def load_model(name: str) -> Any:
-    """In float32 on the CPU, and in the checkpoint's own precision on a GPU."""
+    """Loads a model in float32 on the CPU, and in the checkpoint's own precision on a GPU."""
     return _load(name, "auto").to("cuda") if torch.cuda.is_available() else load_exact_model(name)
 
 
 def load_exact_model(name: str) -> Any:
-    """In float32, on the CPU."""
+    """Loads a model in float32, on the CPU."""
     return _load(name, "float32")
 
 

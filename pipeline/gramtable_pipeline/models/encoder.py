@@ -43,8 +43,11 @@ def _load(name: str, is_quantized: bool) -> Any:
 
 
 def encode(config: EmbedConfig, texts: list[str], device: str) -> Array:
-    """Vectors of unit length. A batch has texts of one length, so no work goes into padding, and a text's vector does
-    not depend on which others are encoded with it."""
+    """Encodes texts as vectors of unit length.
+
+    A batch has texts of one length, so no work goes into padding, and a text's vector does not depend on which others
+    are encoded with it.
+    """
     import torch
 
     from gramtable_pipeline.models.precision import supported

@@ -9,7 +9,7 @@ _INT8_MOST = 127
 
 
 def supported(precision: str, device: str) -> str:
-    """`precision`, or the next wider one that the device does not have to emulate."""
+    """Returns `precision`, or the next wider one that the device does not have to emulate."""
     features: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)() if device == "cpu" else {}
     if precision == "int8" and features.get("avx512_vnni"):
         return "int8"
@@ -19,8 +19,11 @@ def supported(precision: str, device: str) -> str:
 
 
 class Int8Linear(nn.Module):
-    """Each token has a scale of its own. torch's dynamic quantization shares one over the batch, which is far less
-    accurate, and makes a text's vector depend on its neighbours."""
+    """A linear layer that multiplies in int8.
+
+    Each token has a scale of its own. torch's dynamic quantization shares one over the batch, which is far less
+    accurate, and makes a text's vector depend on its neighbours.
+    """
 
     def __init__(self, linear: nn.Linear) -> None:
         super().__init__()

@@ -12,7 +12,7 @@ _MOST_PADDING = 1024  # rows that a token embedding may have beyond its tokens
 
 
 def own_hashing(matrix: StoredMatrix) -> Hashing | None:
-    """Qwen's checkpoints keep their multipliers and primes beside the matrix."""
+    """Reads the hashing that a checkpoint declares. Qwen's keep their multipliers and primes beside the matrix."""
     checkpoint, owner = matrix.checkpoint, matrix.name.rpartition(".")[0]
     multipliers = checkpoint.tensors.get(f"{owner}.layer_multipliers")
     sizes, stop_token = checkpoint.tensors.get(f"{owner}.ngram_heads_vocab_sizes"), checkpoint.setting("eos_token_id")
@@ -22,7 +22,7 @@ def own_hashing(matrix: StoredMatrix) -> Hashing | None:
 
 
 def assumed_hashing(matrix: StoredMatrix, tokenizer: Any) -> Hashing:
-    """For a checkpoint that doesn't say: a row for each token if that is its size, and otherwise Engram's."""
+    """Guesses a hashing that the checkpoint doesn't declare: a row for each token if that is its size, or else Engram's."""
     from gramtable.rows.engram import HEADS, MAX_ORDER, hashings_for
 
     if 0 <= matrix.rows - tokenizer.get_vocab_size() < _MOST_PADDING:

@@ -32,7 +32,7 @@ class Tensor:
     start: int
 
     def rows(self, first: int, stop: int) -> Array:
-        """Their bytes."""
+        """Reads the bytes of a range of rows."""
         row_bytes = math.prod(self.shape[1:]) * _VALUE_BYTES[self.dtype]
         data = np.fromfile(self.path, np.uint8, (stop - first) * row_bytes, offset=self.start + first * row_bytes)
         if len(data) < (stop - first) * row_bytes:
@@ -77,11 +77,11 @@ class Checkpoint:
         return files
 
     def tensors_elsewhere(self) -> list[str]:
-        """If this is one file of several, those that the others hold."""
+        """Lists the tensors that the other files hold, if this is one file of several."""
         return [name for name in self._index if name not in self.tensors and self.path.name in self._index.values()]
 
     def setting(self, name: str) -> Any:
-        """From `config.json`, and by preference from its text model's part."""
+        """Reads a setting from `config.json`, and by preference from its text model's part."""
         config = _json_of(self.folder / "config.json")
         return (config.get("text_config") or {}).get(name, config.get(name))
 
@@ -98,7 +98,10 @@ def _json_of(path: Path) -> dict[str, Any]:
 
 
 def _tensors_of(path: Path) -> list[Tensor]:
-    """A file is the length of its JSON header, the header, and the tensors' bytes."""
+    """Lists a safetensors file's tensors.
+
+    A file is the length of its JSON header, the header, and the tensors' bytes.
+    """
     with path.open("rb") as file:
         length = int.from_bytes(file.read(8), "little")
         text = file.read(length) if length <= _MOST_HEADER_BYTES else b""

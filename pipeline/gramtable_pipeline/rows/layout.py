@@ -28,7 +28,10 @@ def in_slot_order(matrix: StoredMatrix, hot: Array, scratch: Path) -> Iterator[A
 
 
 def _hot_rows(pieces: Iterator[tuple[Array, Array]], hot: Array, row_bytes: int, scratch: Path) -> Iterator[Array]:
-    """A bucket sort through a file. A bucket has consecutive slots, and its rows arrive in the order of their IDs."""
+    """Sorts the hot rows by slot, with a bucket sort through a file.
+
+    A bucket has consecutive slots, and its rows arrive in the order of their IDs.
+    """
     size = max(1, _BUCKET_BYTES // row_bytes)
     firsts = range(0, len(hot), size)
     filled = list(firsts)

@@ -67,7 +67,7 @@ class StoredMatrix:
         return Matrix(self.name, {tensor.name: tensor.sample_checksum() for tensor in tensors})
 
     def pieces(self, size: int) -> Iterator[tuple[int, Array]]:
-        """At most `size` rows at a time, with the ID of the first."""
+        """Yields at most `size` rows at a time, with the ID of the first."""
         done = 0
         for number, part in enumerate(self._parts):
             for first in range(0, part.shape[0], size):
@@ -80,7 +80,7 @@ class StoredMatrix:
             done += part.shape[0]
 
     def _find_scales(self, dim: int) -> list[_Scales]:
-        """Each part's own, or else those of the whole matrix."""
+        """Finds each part's own scales, or else those of the whole matrix."""
         shared, found, first = self._scales_of(self.name), [], 0
         for part in self._parts:
             own = self._scales_of(part.name.removesuffix(".weight"))
@@ -120,7 +120,7 @@ class StoredMatrix:
 
 
 def _find(checkpoint: Checkpoint, wanted: str | None) -> tuple[str, list[Tensor]]:
-    """`wanted` is the name or the end of the name of a matrix, or a pattern that matches its parts."""
+    """Finds a matrix by its name, the end of its name, or a pattern that matches its parts."""
     tensors = sorted(checkpoint.tensors.values(), key=lambda tensor: _natural(tensor.name))
     matrices: dict[str, list[Tensor]] = {}
     for tensor in tensors:
@@ -144,7 +144,7 @@ def _find(checkpoint: Checkpoint, wanted: str | None) -> tuple[str, list[Tensor]
 
 
 def _check_complete(checkpoint: Checkpoint, name: str, parts: list[Tensor], pattern: str) -> None:
-    """A missing part would shift every row after it."""
+    """Refuses a matrix that lacks a part, which would shift every row after it."""
     numbers = [_split(part.name)[1] for part in parts]
     if set(numbers) == {None}:
         columns = zip(*(map(int, re.findall(r"\d+", part.name)) for part in parts), strict=False)
@@ -163,7 +163,7 @@ def _split(name: str) -> tuple[str, int | None]:
 
 
 def _natural(name: str) -> list[str]:
-    """shard_2 comes before shard_10."""
+    """Makes a sort key by which shard_2 comes before shard_10."""
     return [piece.zfill(20) for piece in re.split(r"(\d+)", name)]
 
 

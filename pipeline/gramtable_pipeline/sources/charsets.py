@@ -33,7 +33,7 @@ codecs.register_error(OR_MARK, lambda error: (BAD_BYTE, getattr(error, "end", 0)
 
 
 def charset_of(head: bytes, name: str, chosen: str = "") -> tuple[str, str] | None:
-    """The codec and error handler for a file that begins with `head`, or None if it is not text."""
+    """Returns the codec and error handler for a file that begins with `head`, or None if it is not text."""
     if marked := next((codec for mark, codec in _MARKS if head.startswith(mark)), None):
         return marked, OR_MARK
     if wide := _unmarked_utf16(head):
@@ -66,7 +66,7 @@ def _is_binary(data: bytes) -> bool:
 
 
 def _unmarked_utf16(head: bytes) -> str | None:
-    """ASCII characters, spaces at least, put zeros in every other byte."""
+    """Detects UTF-16 that has no byte order mark. ASCII characters, spaces at least, put zeros in every other byte."""
     even, odd = head[0::2].count(0), head[1::2].count(0)
     if max(even, odd) <= len(head) // 20 or min(even, odd) > max(even, odd) // 10:
         return None
@@ -75,6 +75,6 @@ def _unmarked_utf16(head: bytes) -> str | None:
 
 
 def decode(data: bytes, name: str, chosen: str = "") -> str | None:
-    """A whole small file, with its line ends made newlines."""
+    """Decodes a whole small file, with its line ends made newlines."""
     charset = charset_of(data, name, chosen)
     return charset and re.sub("\r\n?", "\n", data.decode(*charset))

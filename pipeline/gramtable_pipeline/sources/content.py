@@ -54,13 +54,16 @@ class Content:
 
     @property
     def suffix(self) -> str:
-        """In lower case, under that of any compression. A hint, for content that could be several things."""
+        """The name's suffix in lower case, under that of any compression.
+
+        It hints at content that could be several things.
+        """
         suffixes = [suffix for suffix in PurePath(self.name.lower()).suffixes if suffix not in compression.SUFFIXES]
         return suffixes[-1] if suffixes else ""
 
     @cached_property
     def charset(self) -> tuple[str, str] | None:
-        """None if this is not text."""
+        """The codec and its error handler, or None if this is not text."""
         return charset_of(self.head, self.name, self.config.encoding)
 
     @cached_property
@@ -69,12 +72,12 @@ class Content:
         return self.head.decode(self.charset[0], "ignore").lstrip("\ufeff") if self.charset else ""
 
     def text(self) -> IO[str]:
-        """The stream as text, with every kind of line end made a newline."""
+        """Opens the stream as text, with every kind of line end made a newline."""
         assert self.charset, "readers of text recognise it by its opening"
         return io.TextIOWrapper(self.stream, *self.charset)
 
     def member(self, name: str, stream: IO[bytes]) -> "Content":
-        """A member of this archive."""
+        """Opens a member of this archive."""
         if self.depth >= limits.ARCHIVE_DEPTH:
             raise limits.PastLimit(
                 f"{self.name} nests archives deeper than the limit of {limits.ARCHIVE_DEPTH}. Unpack it first."
@@ -85,7 +88,10 @@ class Content:
 
 @contextmanager
 def open_content(path: Path, config: IngestConfig, start: int = 0, stop: int | None = None) -> Iterator[Content]:
-    """With `start` and `stop`, only those bytes of the file, which must be whole streams if it is compressed."""
+    """Opens a file, decompressed.
+
+    `start` and `stop` choose a range of its bytes, which must be whole streams if it is compressed.
+    """
     try:
         file = path.open("rb")
     except OSError as error:
@@ -120,7 +126,7 @@ def _unwrap(
 
 
 def bounded_lines(text: IO[str]) -> Iterator[str | None]:
-    """Each line, or None for one past the limit on a record, which is never held whole."""
+    """Yields each line, or None for one past the limit on a record, which is never held whole."""
     while line := text.readline(limits.RECORD_CHARACTERS + 1):
         if len(line) <= limits.RECORD_CHARACTERS:
             yield line

@@ -52,7 +52,10 @@ def download(url: str, folder: Path) -> None:
 
 
 def _download_version(url: str, folder: Path) -> None:
-    """An index fits only the dump of its own date, so both are shown together, the dump last."""
+    """Downloads a file, and its index if it is a dump.
+
+    An index fits only the dump of its own date, so both are shown together, the dump last.
+    """
     remotes = [probe(url)]
     if (index_url := _MULTISTREAM.sub(r"multistream-index\1.txt\2.bz2", url)) != url:
         with suppress(NotFound):  # a dump can be split without it

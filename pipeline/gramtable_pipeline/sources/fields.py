@@ -54,13 +54,13 @@ def _folded(name: str) -> str:
 
 
 def _first(names: Iterable[str], wanted: Iterable[str]) -> str | None:
-    """An exact spelling wins over one in another case."""
+    """Finds the first wanted name among a record's fields. An exact spelling wins over one in another case."""
     spellings = {_folded(name): name for name in names} | {name: name for name in names}
     return next(filter(None, (spellings.get(name) or spellings.get(_folded(name)) for name in wanted)), None)
 
 
 def record_of(fields: Mapping[str, Any], config: IngestConfig, file: str, number: int) -> Record:
-    """The `number`th record of a file. Both stand in for an ID that it lacks."""
+    """Makes a record of some fields. Its file and its number stand in for an ID that it lacks."""
     layout = layout_of(tuple(fields), config.text_field)
     try:
         text = _text_in(fields, layout)
@@ -122,7 +122,7 @@ def _outside_categories(fields: Mapping[str, Any], layout: Layout, wanted: tuple
 
 
 def _categories(listing: str) -> list[str]:
-    """However they are listed: by spaces as arXiv does, by commas, or as a list's text."""
+    """Splits a listing of categories: by spaces as arXiv does, by commas, or as a list's text."""
     return re.findall(r"[\w.-]+", listing.casefold())
 
 
@@ -137,7 +137,7 @@ def _listed(names: Iterable[str]) -> str:
 
 
 def _paths(fields: Mapping[str, Any]) -> Iterator[str]:
-    """As ingest.text_field would name them, the outer ones first."""
+    """Yields the fields' names as ingest.text_field would give them, the outer ones first."""
     objects = [("", fields)]
     for prefix, inner in objects:
         for name, value in inner.items():

@@ -33,19 +33,19 @@ class _Candidate(NamedTuple):
 
 
 def declares_separator(line: str) -> str | None:
-    """Excel's `sep=;`."""
+    """Returns the separator that a line such as Excel's `sep=;` declares."""
     found = _DECLARED_SEPARATOR.fullmatch(line)
     return found[1] if found else None
 
 
 def best_header(lines: list[str], text_field: str) -> Header | None:
-    """For a file that is said to be a table. None if its lines are all blank."""
+    """Picks the likeliest header of a file that is said to be a table, or None if its lines are all blank."""
     candidates = list(_candidates(lines, text_field, _LINES_SEARCHED))
     return max(candidates, key=_merit).header if candidates else None
 
 
 def evident_header(lines: list[str], text_field: str) -> Header | None:
-    """For a file that could be anything."""
+    """Finds a header in a file that could be anything, if there is no doubt of one."""
     if lines and declares_separator(lines[0]):
         return best_header(lines, text_field)
     candidates = filter(_is_evident, _candidates(lines, text_field, _LINES_SEARCHED_UNHINTED))
@@ -54,7 +54,10 @@ def evident_header(lines: list[str], text_field: str) -> Header | None:
 
 
 def _merit(candidate: _Candidate) -> tuple[int, ...]:
-    """A title or a sentence may hold a comma, or end in "text", but the rows below seldom fit it."""
+    """Ranks a candidate for the header.
+
+    A title or a sentence may hold a comma, or end in "text", but the rows below seldom fit it.
+    """
     header, fits = candidate.header, candidate.agreement >= 0.5
     several, plain = len(header.names) > 1, _are_names(header)
     tidy = plain and not header.dialect.padded

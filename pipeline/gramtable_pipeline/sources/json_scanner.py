@@ -22,12 +22,12 @@ class Unreadable(Exception):
 
 
 def is_cut(error: json.JSONDecodeError) -> bool:
-    """Whether more text might have made it valid."""
+    """Tells whether more text might have made a value valid."""
     return error.msg.startswith("Unterminated") or error.pos > len(error.doc) - len("\\ud83d\\ude00")
 
 
 class Scanner:
-    """`at` may be set back to any place since the last `begin_record`."""
+    """A cursor over buffered JSON text. `at` may be set back to any place since the last `begin_record`."""
 
     def __init__(self, file: IO[str]) -> None:
         self._file, self._buffer, self._ended = file, "", False
@@ -43,7 +43,7 @@ class Scanner:
                 return self._buffer[self.at : self.at + 1]
 
     def peek(self) -> str:
-        """Like `begin_record`, inside a record."""
+        """Returns the next character that is no space between values, as `begin_record` does outside a record."""
         while not self._pass(_BETWEEN_VALUES) and len(self._buffer) <= limits.RECORD_CHARACTERS and self._read_more():
             pass
         return self._buffer[self.at : self.at + 1]
@@ -86,7 +86,7 @@ class Scanner:
         return self._line
 
     def indentation(self) -> int | None:
-        """None unless this place is the first in its line."""
+        """Returns how far this place is indented, or None unless it is the first in its line."""
         before = self._buffer[max(0, self.at - _LOOKAHEAD) : self.at].rpartition("\n")[2]
         return None if before.strip() else len(before)
 
@@ -114,7 +114,7 @@ class Scanner:
         return f"it is not valid JSON ({fault[0].lower()}{fault[1:]}, at its character {error.pos - self.at + 1:,})"
 
     def _pass(self, pattern: re.Pattern[str]) -> bool:
-        """Whether anything follows it in the buffer."""
+        """Moves past a pattern, and returns whether anything follows it in the buffer."""
         if found := pattern.match(self._buffer, self.at):
             self.at = found.end()
         return self.at < len(self._buffer)

@@ -15,4 +15,4 @@ TOO_LONG = f"it is longer than the limit of {RECORD_CHARACTERS:,} characters for
 
 
 class PastLimit(Error):
-    """Of a whole file, so it is never set aside as one record's damage."""
+    """A whole file is past a limit. This is never set aside as one record's damage."""

@@ -38,5 +38,5 @@ def _visible_files(root: Path) -> Iterator[Path]:
 
 
 def _is_hidden(path: Path) -> bool:
-    """Only root can list the lost+found at the top of a disk."""
+    """Tells whether to pass over a name: a dot file, or the lost+found of a disk, which only root can list."""
     return path.name.startswith(".") or path.name == "lost+found"

@@ -1,4 +1,4 @@
-"""Between files and iterators of bytes."""
+"""Converts between files and iterators of bytes."""
 
 import io
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ def as_file(pieces: Iterator[bytes]) -> IO[bytes]:
 
 
 def seekable(stream: IO[bytes], name: str, what: str) -> IO[bytes]:
-    """For a format that is read from its end. A stream that can't be sought in is held in memory."""
+    """Makes a stream seekable, for a format that is read from its end. It holds the stream in memory if it must."""
     if stream.seekable():
         return stream
     if len(data := stream.read(SEEKABLE_BYTES + 1)) > SEEKABLE_BYTES:

@@ -28,7 +28,7 @@ NOT_TEXT = "files that are not text"
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-class Reader(Protocol):
+class FormatReader(Protocol):
     """A module in `readers`. It may also have `split`, and `claim`: see docs/architecture.md."""
 
     def recognises(self, content: Content) -> bool: ...
@@ -37,12 +37,12 @@ class Reader(Protocol):
 
 
 # The first that recognises some content reads it.
-_READERS: tuple[Reader, ...] = (parquet, mediawiki, wikiextractor, json_values, latex, delimited, plain_text)
+_READERS: tuple[FormatReader, ...] = (parquet, mediawiki, wikiextractor, json_values, latex, delimited, plain_text)
 _CLAIMS = (saved_dataset.claim, mediawiki.claim, latex.claim)
 
 
 def parts_of(files: list[Path], config: IngestConfig) -> list[Part]:
-    """How a source's files are shared out. It does not depend on the number of tasks."""
+    """Divides a source's files into parts for tasks. The parts don't depend on the number of tasks."""
     parts: list[Part] = []
     for claim in _CLAIMS:
         claimed, files = claim(files, config)
@@ -60,7 +60,7 @@ def _split(path: Path, config: IngestConfig) -> list[Part] | None:
         return split(content) if split else None
 
 
-def _reader_of(content: Content) -> Reader | None:
+def _reader_of(content: Content) -> FormatReader | None:
     return next((reader for reader in _READERS if reader.recognises(content)), None)
 
 
@@ -82,7 +82,7 @@ def read_part(part: Part, config: IngestConfig) -> Iterator[Record]:
 
 
 def _checked(document: Document) -> Record:
-    """What holds for a document from any reader."""
+    """Applies the checks that a document from any reader must pass."""
     if len(document.text) > limits.RECORD_CHARACTERS:
         return Malformed(f"document {_encodable(document.id)}", limits.TOO_LONG)
     if BAD_BYTE in document.text:
@@ -94,7 +94,7 @@ def _checked(document: Document) -> Record:
 
 
 def _encodable(text: str) -> str:
-    """JSON can spell half of a surrogate pair, as when an emoji was cut in two."""
+    """Makes a gap of half a surrogate pair, which JSON can spell, as when an emoji was cut in two."""
     with suppress(UnicodeEncodeError):
         text.encode()
         return text

@@ -66,7 +66,7 @@ class _Lines:
 
 
 def rows_of(lines: Iterator[str | None], dialect: Dialect, width: int, first_line: int = 1) -> Iterator[Row]:
-    """`lines` has None for one that is too long. Rows with nothing in them are passed over."""
+    """Parses lines into rows. `lines` has None for one that is too long. Rows with nothing in them are passed over."""
     source, number = _Lines(lines), first_line
     reader = csv.reader(source, delimiter=dialect.separator, skipinitialspace=dialect.padded, strict=True)
     while True:
@@ -93,7 +93,7 @@ def rows_of(lines: Iterator[str | None], dialect: Dialect, width: int, first_lin
 
 
 def _are_whole_rows(lines: list[str | None], dialect: Dialect, width: int) -> bool:
-    """Whether two bare quotes, some rows apart, only look like one quoted field."""
+    """Tells whether two bare quotes, some rows apart, only look like one quoted field."""
     if len(lines) == 1 or dialect.separator != "\t":
         return False
     return all(line.count("\t") == width - 1 for line in lines if line and line.strip())

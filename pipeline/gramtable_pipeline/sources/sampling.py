@@ -38,7 +38,7 @@ def sample_of(source: Source, config: IngestConfig, characters: int) -> Sample:
 
 
 def _start_of(part: Part, config: IngestConfig) -> tuple[list[str], int]:
-    """Its texts, and the bytes that held them."""
+    """Reads the start of a part, and returns its texts and the number of bytes that held them."""
     texts, characters = [], 0
     BYTES_READ.set(None)
     for record in read_part(part, config):

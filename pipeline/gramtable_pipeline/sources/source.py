@@ -31,7 +31,10 @@ class Source:
                 raise Error(f"{file} changed during the build. Build again once it is complete.")
 
     def files(self) -> list[Path]:
-        """Their contents, or else the revision, tell whether the source has changed."""
+        """Lists the files whose contents tell whether the source has changed.
+
+        A Hub dataset has its revision for that.
+        """
         if self.revision or Path(self.name).is_dir():
             return self.named_files
         others = {file for part in self.parts for file in (Path(part.file), *part.also_reads()) if file.is_file()}
@@ -39,7 +42,7 @@ class Source:
 
 
 def find_source(name: str, config: IngestConfig, outside: Collection[Path] = ()) -> Source:
-    """The files and folders `outside` are passed over."""
+    """Resolves a name to a source, passing over the files and folders `outside`."""
     if name.startswith(hub.PREFIX):
         parts, revision = hub.hub_parts(name, config)
         return Source(name, parts, [], revision)

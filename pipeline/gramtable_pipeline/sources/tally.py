@@ -43,7 +43,10 @@ class Tally:
         return {"documents": self.documents, **dict(sorted(self.skipped.items())), "malformed": self.malformed}
 
     def check(self, source: str, config: IngestConfig) -> None:
-        """One bad record in a file counts only against the source: in a folder of texts, it is the whole file."""
+        """Refuses a file or a source with too many malformed records.
+
+        One bad record in a file counts only against the source: in a folder of texts, it is the whole file.
+        """
         worst_first = sorted(self.files.items(), key=lambda item: -item[1].malformed)
         for file, tally in worst_first:
             if tally.malformed > max(1, config.max_malformed * tally.records):
@@ -58,7 +61,7 @@ class Tally:
 
 
 def giving_up_early(records: Iterator[Record], file: str, config: IngestConfig) -> Iterator[Record]:
-    """A huge file in the wrong format is refused by its start."""
+    """Passes records on, but refuses a huge file in the wrong format by its start."""
     tally = FileTally()
     for record in records:
         yield record

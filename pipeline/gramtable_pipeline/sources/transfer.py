@@ -98,7 +98,7 @@ class Unfinished:
             raise IncompleteRead(b"")
 
     def _write(self, write: Callable[[bytes], int], piece: bytes) -> None:
-        """A full disk is no dropped connection, to be tried again."""
+        """Writes a whole piece. A failure is final, because a full disk is no dropped connection to be tried again."""
         try:
             while piece:
                 piece = piece[write(piece) :]
@@ -114,7 +114,7 @@ def _get(url: str, headers: dict[str, str]) -> HTTPResponse:
 
 
 def _describe(url: str, response: HTTPResponse) -> tuple[Remote, int]:
-    """Also the place in the file where the response starts."""
+    """Returns the version of the file that a response holds, and the place in the file where it starts."""
     tag = response.headers.get("ETag", "W/")
     validator = response.headers.get("Last-Modified", "") if tag.startswith("W/") else tag
     if response.status != HTTPStatus.PARTIAL_CONTENT:

@@ -1,4 +1,4 @@
-"""Between Spark, Arrow and NumPy."""
+"""Moves data between Spark, Arrow and NumPy."""
 
 import json
 from collections.abc import Callable, Iterable, Iterator
@@ -21,7 +21,7 @@ _ROW_BITS = 33  # monotonically_increasing_id is the partition, shifted by this,
 
 @dataclass(frozen=True)
 class Sizing:
-    """How many partitions a piece of work gets. Results never depend on it."""
+    """Decides how many partitions a piece of work gets. Results never depend on it."""
 
     cores: int
     fixed: int | None = None
@@ -35,7 +35,7 @@ def ddl(schema: pa.Schema) -> str:
 
 
 def batch_of(schema: pa.Schema, **columns: Any) -> pa.RecordBatch:
-    """Columns by name, because Spark takes them by position."""
+    """Makes a batch from columns by name, in the schema's order, because Spark takes them by position."""
     arrays = {name: _array(column) for name, column in columns.items()}
     return pa.RecordBatch.from_pydict(arrays, schema=schema)
 
@@ -53,7 +53,7 @@ def _binary(column: Ragged) -> pa.Array:
 
 
 def ragged(column: pa.Array | pa.ChunkedArray) -> Ragged:
-    """A binary column's bytes."""
+    """Views a binary column as ragged bytes."""
     column = column.cast(pa.large_binary())
     if isinstance(column, pa.ChunkedArray):
         column = column.combine_chunks()
@@ -63,12 +63,12 @@ def ragged(column: pa.Array | pa.ChunkedArray) -> Ragged:
 
 
 def cells(rows: Array) -> Ragged:
-    """Rows of bytes, for a binary column."""
+    """Views rows of bytes as the cells of a binary column."""
     return Ragged(rows.reshape(-1), np.arange(len(rows) + 1) * rows.shape[1])
 
 
 def slices(batch: pa.RecordBatch, column: str, size: int) -> Iterator[pa.RecordBatch]:
-    """Consecutive rows that hold about `size` bytes of a column."""
+    """Cuts a batch into runs of rows that hold about `size` bytes of a column."""
     firsts = np.unique(ragged(batch[column]).offsets[:-1] // size, return_index=True)[1]
     return (batch[start:stop] for start, stop in pairwise([*firsts, len(batch)]))
 

@@ -11,12 +11,12 @@ def _visible() -> int:
 
 
 def tasks_for(spark: SparkSession, wanted: int) -> int:
-    """Local workers share the GPUs, and each would load its own copy of the model."""
+    """Limits a local Spark's tasks to its GPUs, because each worker would load its own copy of the model."""
     return (str(spark.sparkContext.master).startswith("local") and _visible()) or wanted
 
 
 def granted() -> str:
-    """The device that Spark scheduled this task on, or else the next in turn of the GPUs that the worker sees."""
+    """Returns the device that Spark scheduled this task on, or else the next in turn of the GPUs that the worker sees."""
     task = TaskContext.get()
     assert task is not None
     if "gpu" in task.resources():

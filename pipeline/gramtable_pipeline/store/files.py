@@ -25,7 +25,10 @@ def sync(path: Path) -> None:
 
 @contextmanager
 def locked(path: Path, refusal: str) -> Iterator[None]:
-    """The system lets go of the lock when the process ends, however it ends."""
+    """Holds a lock on a file, or refuses if another process has it.
+
+    The system lets go of the lock when the process ends, however it ends.
+    """
     with path.open("a") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -35,7 +38,7 @@ def locked(path: Path, refusal: str) -> Iterator[None]:
 
 
 def remove_drafts(folder: Path) -> None:
-    """Those of a process that was killed."""
+    """Removes the drafts that a killed process left."""
     for draft in folder.glob(".*.draft"):
         draft.unlink(missing_ok=True)
 
@@ -62,7 +65,7 @@ def write_file(path: Path, *pieces: Any) -> File:
 
 
 def link_or_copy(source: Path, path: Path) -> None:
-    """For a file that is never changed."""
+    """Hard-links a file that is never changed, or copies it where links don't work."""
     with replacing(path) as draft:
         try:
             draft.hardlink_to(source)
@@ -71,7 +74,7 @@ def link_or_copy(source: Path, path: Path) -> None:
 
 
 def stamp_of(path: Path) -> tuple[int, int]:
-    """It changes when the file is written to."""
+    """Returns a file's size and time, which change when it is written to."""
     status = path.stat()
     return status.st_size, status.st_mtime_ns
 

@@ -46,7 +46,7 @@ def _check_replaceable(out: Path, kind: str) -> None:
 
 
 def written(out: Path, fingerprint: str) -> str | None:
-    """The name of a manifest, published or pending, whose generation has the same inputs and is whole."""
+    """Returns the name of a manifest, published or pending, whose generation has the same inputs and is whole."""
     for name in (MANIFEST_NAME, PENDING_NAME):
         with suppress(Error), closing(Generation(out, name)) as generation:
             if generation.manifest.fingerprint == fingerprint:
@@ -56,7 +56,7 @@ def written(out: Path, fingerprint: str) -> str | None:
 
 
 def new_generation(out: Path) -> Path:
-    """An empty folder, numbered after the published one. What failed builds left is cleared first."""
+    """Makes an empty folder, numbered after the published one. What failed builds left is cleared first."""
     (out / PENDING_NAME).unlink(missing_ok=True)
     with suppress(CorruptTable):
         if (out / MANIFEST_NAME).exists():
@@ -68,7 +68,10 @@ def new_generation(out: Path) -> Path:
 
 
 def propose(out: Path, manifest: Manifest) -> str:
-    """The generation's files are on disk already. Returns its manifest's name: a first table is published at once."""
+    """Writes the manifest of a generation whose files are on disk, and returns its name.
+
+    A first table is published at once.
+    """
     sync(out)
     name = PENDING_NAME if (out / MANIFEST_NAME).exists() else MANIFEST_NAME
     write_file(out / name, encode_manifest(manifest))
@@ -83,7 +86,10 @@ def note_time(out: Path, manifest_name: str, stage: str, seconds: float) -> None
 
 
 def publish(out: Path, manifest_name: str) -> None:
-    """Open tables hold the old generation's descriptors, and carry on."""
+    """Makes a manifest the table's, and removes the other generations.
+
+    Open tables hold the old generation's descriptors, and carry on.
+    """
     (out / manifest_name).replace(out / MANIFEST_NAME)
     sync(out)
     (out / PENDING_NAME).unlink(missing_ok=True)

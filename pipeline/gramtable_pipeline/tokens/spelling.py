@@ -14,7 +14,7 @@ _BYTE_OF = {256 + place: byte for place, byte in enumerate(_HIDDEN_BYTES)}
 
 
 def token_text(tokenizer: Tokenizer, token: int) -> str:
-    """The bytes of a part of a character read as in SentencePiece: <0xE4>."""
+    """Spells one token. The bytes of a part of a character read as in SentencePiece: <0xE4>."""
     text: str = tokenizer.decode([token], skip_special_tokens=False)
     if "\ufffd" not in text:
         return text
@@ -26,8 +26,11 @@ def token_text(tokenizer: Tokenizer, token: int) -> str:
 
 
 class Speller:
-    """A byte-level token that is whole characters reads the same wherever it stands, so such phrases are joined here.
-    The tokenizer decodes the others."""
+    """Spells many phrases at once.
+
+    A byte-level token that is whole characters reads the same wherever it stands, so such phrases are joined here. The
+    tokenizer decodes the others.
+    """
 
     def __init__(self, tokenizer: Tokenizer, vocab_size: int) -> None:
         self._tokenizer = tokenizer
@@ -37,7 +40,7 @@ class Speller:
         self._needs_context = np.array([not is_byte_level or "\ufffd" in piece for piece in pieces])
 
     def texts(self, phrases: Ragged) -> Ragged:
-        """In UTF-8."""
+        """Spells each phrase, in UTF-8."""
         tokens, bounds = phrases
         lengths = self._pieces.lengths[tokens]
         joined = Ragged(self._pieces.values[ranges(self._pieces.offsets[tokens], lengths)], offsets_of(lengths)[bounds])

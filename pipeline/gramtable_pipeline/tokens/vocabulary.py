@@ -35,7 +35,7 @@ class Vocabulary:
         return _load(self.path)
 
     def encode(self, texts: Sequence[str]) -> Ragged:
-        """As `encode_texts`, and faster for much text."""
+        """Tokenizes as `encode_texts` does, and faster for much text."""
         cache = _word_cache(self.path)
         return _as_stream(cache.encode, texts) if cache else encode_texts(self.tokenizer(), texts)
 
@@ -68,7 +68,7 @@ def _speller(path: Path, vocab_size: int) -> Speller:
 
 
 def encode_texts(tokenizer: Tokenizer, texts: Sequence[str]) -> Ragged:
-    """Each text's int32 tokens, with a boundary at each gap and at the end."""
+    """Returns each text's int32 tokens, with a boundary at each gap and at the end."""
 
     def encode(pieces: list[str]) -> Ragged:
         ids = [encoding.ids for encoding in tokenizer.encode_batch_fast(pieces, add_special_tokens=False)]
@@ -86,7 +86,7 @@ def _as_stream(encode: Callable[[list[str]], Ragged], texts: Sequence[str]) -> R
 
 
 def encode_in_context(tokenizer: Tokenizer, before: str, texts: Sequence[str]) -> list[list[int]]:
-    """Each text's tokens where it follows `before`. None at all for one that would share a token with it."""
+    """Tokenizes each text where it follows `before`. One that would share a token with that gets no tokens."""
     lead = tokenizer.encode(before.rstrip(" "), add_special_tokens=False).ids
     encodings = tokenizer.encode_batch_fast([before + text for text in texts], add_special_tokens=False)
     return [ids[len(lead) :] if (ids := encoding.ids)[: len(lead)] == lead else [] for encoding in encodings]

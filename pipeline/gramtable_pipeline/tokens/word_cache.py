@@ -21,7 +21,7 @@ _PATTERNS = [
 
 
 def splits_before_spaces(tokenizer: Tokenizer) -> bool:
-    """Whether cutting a text before a space that follows a visible character changes no token."""
+    """Tells whether cutting a text before a space that follows a visible character changes no token."""
     definition = json.loads(tokenizer.to_str())
     splitter = definition["pre_tokenizer"] or {"type": None}
     steps = splitter.get("pretokenizers", [splitter])
@@ -72,7 +72,7 @@ class WordCache:
 
 
 def _cuts(data: Array) -> Array:
-    """For each byte of UTF-8, and for the end: whether it is a space after a character that is surely no whitespace."""
+    """Marks, among the bytes of UTF-8 and their end, each space after a character that is surely no whitespace."""
     spaces = np.flatnonzero(data == ord(" "))
     last, second, third = (data.take(spaces - back, mode="clip") for back in (1, 2, 3))
     # Unicode's other spaces have two bytes that start with C2, or three that start with E1, E2 or E3.

@@ -5,12 +5,12 @@ from unicodedata import category, east_asian_width
 
 
 def describe(counts: Mapping[str, object]) -> str:
-    """`{"held_out": 1200}` reads "1,200 held out"."""
+    """Puts counts into words: `{"held_out": 1200}` reads "1,200 held out"."""
     return ", ".join(f"{n:,} {name.replace('_', ' ')}" for name, n in counts.items() if isinstance(n, int) and n)
 
 
 def printable(text: str, quoted: Callable[[str], str] = repr) -> str:
-    """Text from a corpus or a model must not drive the terminal."""
+    """Escapes control characters, so that text from a corpus or a model can't drive the terminal."""
     if text.isprintable():
         return text
     return "".join(character if character.isprintable() else quoted(character)[1:-1] for character in text)
@@ -26,7 +26,7 @@ def _padded(cell: str, width: int) -> str:
 
 
 def _width(text: str) -> int:
-    """In a terminal, where a Chinese character takes two places and a combining accent none."""
+    """Counts a text's columns in a terminal, where a Chinese character takes two and a combining accent none."""
     return sum(0 if category(each) == "Mn" else 1 + (east_asian_width(each) in ("W", "F")) for each in text)
 
 

@@ -1,3 +1,5 @@
+"""A member of a tar or a zip."""
+
 from typing import IO, NamedTuple
 
 

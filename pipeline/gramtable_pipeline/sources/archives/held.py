@@ -17,7 +17,10 @@ _FOLDER_DEPTH = 16
 
 
 class Held:
-    """`paper_id` is given where the whole archive is one paper."""
+    """Buffers an archive's members until their paper is whole.
+
+    `paper_id` is given where the whole archive is one paper.
+    """
 
     def __init__(self, read_other: Callable[[str, Content], Iterator[Record]], archive: str, paper_id: str) -> None:
         self._read_other, self._archive, self._paper_id = read_other, PurePath(archive).name, paper_id
@@ -35,7 +38,7 @@ class Held:
         self._sources[name] = source
 
     def add_other(self, name: str, member: Content) -> Iterator[Record]:
-        """A member that is whole in its head. It may turn out to be part of a paper."""
+        """Holds a member that is whole in its head, because it may turn out to be part of a paper."""
         yield from self._make_room(name, len(member.head))
         self._members[name] = replace(member, stream=io.BytesIO())
 
@@ -65,7 +68,7 @@ class Held:
         self._size += self._sizes[name]
 
     def _folder_under_way(self, name: str) -> str | None:
-        """The widest folder around `name` that is small enough to go on holding."""
+        """Finds the widest folder around `name` that is small enough to go on holding."""
         folder = ""
         for part in name.split("/", _FOLDER_DEPTH)[:-1]:
             folder += f"{part}/"

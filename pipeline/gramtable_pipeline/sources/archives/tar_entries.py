@@ -69,7 +69,7 @@ def _cut_short(name: str) -> Error:
 
 
 def _next_bytes(stream: IO[bytes], size: int, name: str) -> Iterator[bytes]:
-    """All of them must be there."""
+    """Yields the next `size` bytes in pieces, and refuses an archive that ends sooner."""
     for start in range(0, size, PIECE_BYTES):
         wanted = min(PIECE_BYTES, size - start)
         if len(piece := stream.read(wanted)) < wanted:

@@ -29,7 +29,7 @@ def open_zip(stream: IO[bytes], name: str) -> zipfile.ZipFile:
 
 
 def is_package(archive: zipfile.ZipFile) -> bool:
-    """Office documents, e-books and Java programs are zips too."""
+    """Tells whether a zip is an Office document, an e-book or a Java program."""
     return not set(archive.namelist()).isdisjoint(_PACKAGE_MARKS)
 
 

@@ -32,7 +32,7 @@ def site_of(opening: str) -> Site:
 
 
 def parse_page(page: Page, site: Site) -> Record:
-    """An article's text is still wikitext."""
+    """Makes a record of a page's XML. An article's text is still wikitext."""
     if page.too_long:
         return _malformed(page, limits.TOO_LONG)
     if page.xml.count(b"<") > _MOST_TAGS:

@@ -37,7 +37,10 @@ def dump_beside(index: Path) -> Path | None:
 
 
 def _sibling(path: Path, pattern: str, replacement: str) -> Path | None:
-    """Wikimedia pairs multistream3.xml-p1p9.bz2 with multistream-index3.txt-p1p9.bz2. Either may be unpacked."""
+    """Finds a dump's index, or an index's dump.
+
+    Wikimedia pairs multistream3.xml-p1p9.bz2 with multistream-index3.txt-p1p9.bz2. Either may be unpacked.
+    """
     name, changes = re.subn(pattern, replacement, path.stem if path.suffix in compression.SUFFIXES else path.name)
     candidates = (path.with_name(name + suffix) for suffix in (".bz2", "", *compression.SUFFIXES))
     return next((candidate for candidate in candidates if candidate.is_file()), None) if changes else None

@@ -35,10 +35,10 @@ class Page:
 
 
 def pages_of(name: str, own: Iterable[bytes], following: Iterable[bytes] = (), first: bool = True) -> Iterator[Page]:
-    """The pages that begin in `own`, which is UTF-8. The last of them may end in `following`.
+    """Yields the pages that begin in `own`, which is UTF-8. The last of them may end in `following`.
 
-    Unless this is the `first` piece of its dump, what comes before a page begins is left to the piece before.
-    Whichever piece holds the last page reads on to the end, and so notices if the dump is cut short.
+    Unless this is the `first` piece of its dump, what comes before a page begins is left to the piece before. Whichever
+    piece holds the last page reads on to the end, and so notices if the dump is cut short.
     """
     own_size = 0
 
@@ -71,7 +71,7 @@ def pages_of(name: str, own: Iterable[bytes], following: Iterable[bytes] = (), f
 
 
 def _at_tags(chunks: Iterator[bytes]) -> Iterator[tuple[bytes, bytes]]:
-    """All the bytes, in pieces that each begin with the tag given, or else continue the piece before."""
+    """Yields all the bytes, in pieces that each begin with the tag given, or else continue the piece before."""
     held = b""
     for chunk in chunks:
         data = held + chunk

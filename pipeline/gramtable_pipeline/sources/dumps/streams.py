@@ -18,7 +18,7 @@ _LONGEST_START = 10
 
 
 def find_start(path: Path, starts: re.Pattern[bytes], low: int, high: int) -> int | None:
-    """The first match that begins in this range of the file."""
+    """Finds the first match that begins in this range of the file."""
     with path.open("rb") as file:
         for position in range(low, high, CHUNK_BYTES):
             file.seek(position)
@@ -30,9 +30,9 @@ def find_start(path: Path, starts: re.Pattern[bytes], low: int, high: int) -> in
 
 
 def pages_between(path: Path, starts: re.Pattern[bytes], low: int, high: int, config: IngestConfig) -> Iterator[Page]:
-    """The pages that begin in the streams that begin in this range: each page is in exactly one of adjoining ranges.
+    """Yields the pages that begin in the streams that begin in this range.
 
-    Streams need not end where pages do. Those of pbzip2 don't.
+    Each page is in exactly one of adjoining ranges. Streams need not end where pages do, and those of pbzip2 don't.
     """
     begin = find_start(path, starts, low, high) if low else 0
     if begin is not None:

@@ -73,7 +73,10 @@ def _named(name: str, records: Iterable[Record]) -> Iterator[Record]:
 
 
 def _read_bulk_member(content: Content, entry: Entry, read_member: ReadMember) -> list[Record]:
-    """A damaged paper costs only itself. If the damage is the archive's, reading its next header fails too."""
+    """Reads one paper of arXiv's bulk download.
+
+    A damaged paper costs only itself. If the damage is the archive's, reading its next header fails too.
+    """
     try:
         member = content.member(entry.name, entry.stream)
         if recognises(member):

@@ -57,7 +57,10 @@ def _records(rows: Iterator[Row], header: Header, content: Content) -> Iterator[
 
 
 def _misfit(row: Row, width: int, text_column: int) -> str:
-    """A row may leave out its last cells, but only where its text is surely whole."""
+    """Says why a row doesn't fit the header, if it doesn't.
+
+    A row may leave out its last cells, but only where its text is surely whole.
+    """
     cells = len(row.cells)
     if width_of(row.cells) <= width and (cells >= width or cells + row.closed > text_column + 1):
         return ""

@@ -77,7 +77,7 @@ def _read_range(path: Path, start: int, stop: int, charset: tuple[str, str], con
 
 
 def _rows_of_columns(table: dict[str, Any]) -> list[dict[str, Any]]:
-    """Each column maps the same row numbers to its values."""
+    """Turns columns into rows, if each column maps the same row numbers to its values."""
     numbers = next(iter(table.values()), None)
     if not isinstance(numbers, dict) or not all(map(str.isdecimal, numbers)):
         return []
@@ -126,7 +126,7 @@ class _Reading:
             yield self._record(value, start)
 
     def _records_within(self, value: dict[str, Any]) -> list[Any]:
-        """Of a file's only object, if it is a table by columns, as pandas saves one, or a text with a list of more."""
+        """Finds the records in a file's only object: a table by columns, as pandas saves one, or a text with a list of more."""
         if has_text(value, self._config):
             lists = (items for name, items in value.items() if name.casefold() in _LIST_NAMES)
             inner = [item for items in lists if isinstance(items, list) for item in items if self._is_text(item)]
@@ -139,7 +139,7 @@ class _Reading:
         return isinstance(value, dict) and has_text(value, self._config)
 
     def _list(self) -> Iterator[Record]:
-        """From a list's first item to its end."""
+        """Reads from a list's first item to its end."""
         scanner = self._scanner
         while (opener := scanner.begin_record()) != "]":
             if not opener:
@@ -156,7 +156,10 @@ class _Reading:
         scanner.at += 1
 
     def _wrapped(self, any_name: bool, depth: int = 1) -> Generator[Record, None, bool]:
-        """The records inside the object that starts here. With none, it returns False and the scanner may go back."""
+        """Yields the records inside the object that starts here.
+
+        With none, it returns False and the scanner may go back.
+        """
         scanner, before = self._scanner, self._number
         scanner.at += 1
         try:

@@ -73,14 +73,14 @@ def _skip(files: int, config: IngestConfig) -> Iterator[Record]:
 
 
 def _glance(config: IngestConfig, path: str) -> str | None:
-    """What is wrong with a file is told when a paper reads it."""
+    """Reads a file's source, or None if it can't. What is wrong with a file is told when a paper reads it."""
     with suppress(Error), open_content(Path(path), config) as content:
         return papers.source_of(content)
     return None
 
 
 def _beside(main: Path, name: str, config: IngestConfig) -> str | None:
-    """A symbolic link is followed only within the paper's folder."""
+    """Reads a file that a paper pulls in. A symbolic link is followed only within the paper's folder."""
     try:
         path = (main.parent / name).resolve()
         if not (path.is_relative_to(main.parent.resolve()) and path.is_file()):

@@ -39,7 +39,10 @@ def claim(files: list[Path], config: IngestConfig) -> tuple[list[Part], list[Pat
 
 
 def split(content: Content) -> list[Part] | None:
-    """Into byte ranges. An index only moves their bounds to where streams start, so no index can lose a page."""
+    """Splits a dump into byte ranges.
+
+    An index only moves their bounds to where streams start, so no index can lose a page.
+    """
     path = content.path
     if not path or is_index(content.head) or not _is_utf8(content):
         return None
@@ -78,7 +81,7 @@ def _is_utf8(content: Content) -> bool:
 
 
 def utf8_chunks(content: Content) -> Iterator[bytes]:
-    """Bytes that the encoding lacks stay invalid, so the parser refuses their page."""
+    """Yields the content as UTF-8. Bytes that the encoding lacks stay invalid, so the parser refuses their page."""
     if _is_utf8(content):
         return iter(partial(content.stream.read, CHUNK_BYTES), b"")
     return (text.encode(errors="surrogatepass") for text in iter(partial(content.text().read, CHUNK_BYTES), ""))

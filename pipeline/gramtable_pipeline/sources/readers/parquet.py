@@ -17,7 +17,7 @@ _BUFFER_BYTES = 1 << 20
 
 
 def recognises(content: Content) -> bool:
-    """By its suffix too, or a damaged file would pass for one that is merely not text."""
+    """Recognises Parquet by its suffix too, or a damaged file would pass for one that is merely not text."""
     return content.suffix == ".parquet" or (content.head.startswith(_MAGIC) and content.charset is None)
 
 

@@ -39,7 +39,7 @@ def read(content: Content) -> Iterator[Record]:
 
 
 def _not_prose(content: Content) -> str | None:
-    """Markup that no reader takes would otherwise become phrases."""
+    """Gives the reason to skip markup that no reader takes, which would otherwise become phrases."""
     opening = content.opening.strip()
     if declared := next((reason for reason, start in _NOT_PROSE.items() if start.match(opening)), None):
         return declared
@@ -53,7 +53,7 @@ def _not_prose(content: Content) -> str | None:
 
 
 def _pieces(file: IO[str]) -> Iterator[str]:
-    """Cut after a blank line if there is one in the second half, or else after a line, or before a word."""
+    """Cuts a long text after a blank line if there is one in the second half, or else after a line, or before a word."""
     text = file.read(_WHOLE_CHARACTERS)
     while more := file.read(_WHOLE_CHARACTERS):
         text += more
@@ -69,7 +69,7 @@ def _pieces(file: IO[str]) -> Iterator[str]:
 
 
 def _titled(text: str) -> tuple[str, str]:
-    """Markdown's front matter is data about the text, and no part of it."""
+    """Returns a text's title, and the text without Markdown's front matter."""
     title = None
     if front := _FRONT_MATTER.match(text):
         title, text = _DECLARED_TITLE.search(front[1]), text[front.end() :]

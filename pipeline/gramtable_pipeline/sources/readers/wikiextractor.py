@@ -82,7 +82,10 @@ def _hole(found: re.Match[str]) -> str:
 
 
 def _document(page_id: str, title: str, text: str) -> Document:
-    """The first line repeats the title. The rest is read as wikitext, since some markup gets through."""
+    """Makes a document of an article.
+
+    The first line repeats the title. The rest is read as wikitext, since some markup gets through.
+    """
     first, _, rest = text.lstrip().partition("\n")
     text = _LINE_LABEL.sub("", rest if first.strip() in (title, f"<h1>{title}</h1>") else text)
     text = _LINK.sub(lambda link: f"[[{unquote(link[1])}|{link[2]}]]", _HOLE.sub(_hole, text))

@@ -28,7 +28,7 @@ _GAPS = re.compile(f"{GAP}(?: ?{GAP})+")
 
 
 def clean_abstract(text: str) -> str:
-    """One line of plain text. Inline maths stays as it was written."""
+    """Returns one line of plain text. Inline maths stays as it was written."""
     text = " ".join(_WRAPPED_HYPHEN.sub("-", text).split())
     if "\\" not in text and "$$" not in text and not _TEX_WITHOUT_COMMANDS.search(text):
         return text
@@ -60,7 +60,7 @@ def _pieces(text: str) -> list[str]:
 
 
 def _command(name: str, text: str, position: int) -> tuple[str, int]:
-    """What a command leaves, and where the text goes on."""
+    """Returns what a command leaves, and where the text goes on."""
     after_space = position + (name[-1].isalpha() and text.startswith(" ", position))
     if name in ACCENTS:
         found = _ACCENTED.match(text, position)

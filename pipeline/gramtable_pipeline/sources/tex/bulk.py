@@ -19,13 +19,16 @@ _COMMAND = re.compile(r"\\[a-z]{3}")
 
 
 def paper_id_of(name: str) -> str:
-    """Such as 2301.00001 or hep-th/9901001, if a file is named as arXiv names its papers."""
+    """Returns an ID such as 2301.00001 or hep-th/9901001, if a file is named as arXiv names its papers."""
     found = _NAME.fullmatch(PurePath(name).name)
     return (found[1] or f"{found[2]}/{found[3]}") if found else ""
 
 
 def is_unnamed_source(name: str, member: Content) -> bool:
-    """Early papers called their main file anything. Latin-1 is enough to tell, and never fails."""
+    """Tells whether a member is a paper's main file, by its content.
+
+    Early papers called their main file anything. Latin-1 is enough to tell, and never fails.
+    """
     return not papers.is_apparatus(name) and papers.starts_document(member.head.decode("latin-1"))
 
 

@@ -20,7 +20,10 @@ PRELUDE = r"""
 
 
 class Command(NamedTuple):
-    """An argument that is text, like that of `\\emph`, is not listed: it stays where it is and is read on."""
+    """What a command leaves, and which of its arguments are dropped.
+
+    An argument that is text, like that of `\\emph`, is not listed: it stays where it is and is read on.
+    """
 
     dropped: str  # its arguments: * for a star, [ for an optional one, { for a required one
     leaves: str = ""
@@ -102,5 +105,8 @@ def command_named(name: str) -> Command | None:
 
 
 def reads_as_prose(argument: str) -> bool:
-    """An unknown command's argument may be a key or a setting, or whole paragraphs marked as revised."""
+    """Tells whether an argument holds a sentence.
+
+    An unknown command's argument may be a key or a setting, or whole paragraphs marked as revised.
+    """
     return _SENTENCE.search(argument) is not None

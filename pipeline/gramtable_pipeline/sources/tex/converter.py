@@ -24,7 +24,7 @@ _FILE_NAME = re.compile(r"\S+")
 
 
 def convert(name: str, load: Load) -> tuple[str, str]:
-    """The title, and the text, which begins with it. Raises BadTex."""
+    """Returns a paper's title, and its text, which begins with the title. Raises BadTex."""
     return _Converter(load).run(name)
 
 
@@ -178,7 +178,7 @@ class _Converter:
         self._write(BREAK)
 
     def _end_document(self) -> None:
-        """A subfile is a document inside another."""
+        """Ends a document, and the paper too unless this was a subfile inside another."""
         self._open_documents -= 1
         self._inputs.leave()
         while self._open_documents <= 0 and self._stream.pop():

@@ -33,12 +33,12 @@ _WITHOUT_ARGUMENTS = re.compile(
 
 
 def opens_with_text(opener: str) -> bool:
-    """Whether braces straight after this token hold text, and not a width or a setting."""
+    """Tells whether braces straight after this token hold text, and not a width or a setting."""
     return _WITHOUT_ARGUMENTS.fullmatch(opener) is not None
 
 
 def left_by(opener: str) -> str | None:
-    """What stands for the environment that this token begins, or None if it is to be read."""
+    """Returns what stands for the environment that this token begins, or None if it is to be read."""
     return next((hole for pattern, hole in _HOLES if pattern.fullmatch(opener)), None)
 
 
@@ -60,7 +60,7 @@ def pass_over(stream: Stream, definitions: Definitions, opener: str, closer: str
 
 
 def _may_delimit(macro: Macro, definitions: Definitions, edges: tuple[str, ...]) -> bool:
-    """Either it holds one of `edges`, or it is a short name for a macro that does."""
+    """Tells whether a macro holds one of `edges`, or is a short name for a macro that does."""
     inner = [definitions.meaning(token) for token in macro.body[:_SHORT]]
     bodies = [macro.body, *(other.body for other in inner if isinstance(other, Macro))]
     return any(edge in body[:_LONG] for body in bodies for edge in edges)

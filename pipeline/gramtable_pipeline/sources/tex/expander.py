@@ -22,7 +22,7 @@ class Expander:
         self._stream, self._is_built_in = stream, is_built_in
 
     def next(self) -> str:
-        """Empty at the end."""
+        """Returns the next token after expansion, or an empty one at the end."""
         while (token := self._stream.pop()).startswith("\\"):
             meaning = self.definitions.meaning(token)
             if isinstance(meaning, Macro):
@@ -39,7 +39,7 @@ class Expander:
         return token
 
     def _holds(self, conditional: str) -> bool:
-        """A test that only typesetting could answer is false."""
+        """Decides a conditional. A test that only typesetting could answer is false."""
         if conditional == "\\ifdefined":
             name = self._stream.text_argument()
             return name in self.definitions.meanings or self._is_built_in(name)

@@ -16,7 +16,7 @@ _MOST_PATHS = 10_000
 
 
 def paths_for(name: str, folder: str = "", suffix: str = ".tex") -> list[str]:
-    """Where TeX would look for `name`, from a file in `folder`; but never outside the paper's own folder."""
+    """Lists where TeX would look for `name`, from a file in `folder`; but never outside the paper's own folder."""
     name = name.strip().strip('"')
     paths = (posixpath.normpath(posixpath.join(base, name + end)) for base in (folder, "") for end in (suffix, ""))
     return [path for path in dict.fromkeys(paths) if path.split("/")[0] not in ("", ".", "..") and "\0" not in path]
@@ -62,7 +62,7 @@ class Inputs:
             self._stream.pop()
 
     def new_package(self, name: str) -> list[str] | None:
-        """The tokens of a style file of the paper's own, the first time it is asked for."""
+        """Returns the tokens of a style file of the paper's own, the first time it is asked for."""
         paths = paths_for(name, suffix=".sty")[:1]
         return self._tokens_of(paths[0]) if paths and paths[0] not in self._tokens else None
 

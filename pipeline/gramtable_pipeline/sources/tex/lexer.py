@@ -59,7 +59,7 @@ def is_text(token: str) -> bool:
 
 
 def literal(text: str) -> str:
-    """Text that no later step takes for markup, until `as_written` restores it."""
+    """Escapes text so that no later step takes it for markup, until `as_written` restores it."""
     return text.translate(_AS_LITERAL)
 
 

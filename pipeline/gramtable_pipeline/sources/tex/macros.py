@@ -41,7 +41,7 @@ class Macro(NamedTuple):
 
 
 class Definitions:
-    """A name means a macro, or the built-in command that `\\let` made it a copy of."""
+    """A paper's definitions. A name means a macro, or the built-in command that `\\let` made it a copy of."""
 
     def __init__(self, stream: Stream, is_built_in: Callable[[str], bool]) -> None:
         self.meanings: dict[str, Macro | str] = {}

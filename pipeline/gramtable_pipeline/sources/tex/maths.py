@@ -47,7 +47,7 @@ def _is_hole(token: str) -> bool:
 
 
 def _joined(tokens: list[str]) -> str:
-    """Expansion can put a letter straight after a command's name."""
+    """Joins tokens, with a space where expansion has put a letter straight after a command's name."""
     return "".join(
         " " + token if token[0].isalpha() and _CONTROL_WORD.fullmatch(before) else token
         for before, token in zip(["", *tokens], tokens, strict=False)

@@ -40,7 +40,7 @@ _MENTION = re.compile(
 
 
 def starts_document(source: str) -> bool:
-    """Text that quotes a document has words of its own first."""
+    """Tells whether a source begins as a TeX document does. Text that quotes a document has words of its own first."""
     code = _COMMENT.sub("", source).lstrip()
     return bool((_OPENING_COMMAND.match(code) and _CLASS.search(code)) or _PLAIN_TEX.match(code))
 
@@ -50,7 +50,7 @@ def is_source(path: str) -> bool:
 
 
 def is_apparatus(path: str) -> bool:
-    """By its name, if it is in a paper's folder."""
+    """Tells by its name whether a file in a paper's folder only supports the paper."""
     return is_never_text(path) or _COMPANION.fullmatch(posixpath.basename(path)) is not None
 
 
@@ -66,7 +66,10 @@ class Sorting(NamedTuple):
 
 
 def sort_files(paths: Collection[str], sources: Iterable[str], load: Load) -> Sorting:
-    """A fragment among the TeX `sources` is a paper where no whole document is in its folder or above it."""
+    """Sorts files into papers and what belongs to them.
+
+    A fragment among the TeX `sources` is a paper where no whole document is in its folder or above it.
+    """
     mentions: dict[str, list[str]] = {}
     documents = []
     for path in sources:
@@ -96,7 +99,7 @@ def _is_under(path: str, folders: set[PurePosixPath]) -> bool:
 
 
 def _outermost(candidates: list[str], mentions: dict[str, list[str]], known: set[str]) -> tuple[set[str], set[str]]:
-    """The candidates that no other pulls in, or one from each cycle; and all that those pull in."""
+    """Returns the candidates that no other pulls in, or one from each cycle; and all that those pull in."""
 
     def named_in(file: str, main: str) -> set[str]:
         home = posixpath.dirname(main)
@@ -122,7 +125,7 @@ def _outermost(candidates: list[str], mentions: dict[str, list[str]], known: set
 
 
 def source_of(content: Content) -> str | None:
-    """None if it is not text, or is past the limit on a record."""
+    """Reads a TeX source, or returns None if it is not text or is past the limit on a record."""
     if content.charset is None:
         return None
     text = content.text().read(limits.RECORD_CHARACTERS + 1)
@@ -130,7 +133,7 @@ def source_of(content: Content) -> str | None:
 
 
 def read_paper(name: str, load: Load, document_id: str, position: str) -> Record:
-    """`load` takes paths from the folder of the main file, `name`."""
+    """Converts a paper to a record. `load` takes paths from the folder of the main file, `name`."""
     try:
         return Document(document_id, *convert(name, load))
     except BadTex as error:

@@ -18,12 +18,15 @@ class BadTex(Exception):
 
 
 def _weight(tokens: Sequence[str]) -> int:
-    """A long run of text counts as several tokens."""
+    """Counts tokens against the limit. A long run of text counts as several tokens."""
     return len(tokens) + sum(map(len, tokens)) // 32
 
 
 class Stream:
-    """All work is on tokens that were pushed, so bounding those bounds time and memory."""
+    """A stack of the tokens still to be read.
+
+    All work is on tokens that were pushed, so bounding those bounds time and memory.
+    """
 
     def __init__(self) -> None:
         self._stack: list[str] = []
@@ -33,7 +36,7 @@ class Stream:
         return len(self._stack)
 
     def lexed(self, source: str) -> list[str]:
-        """Call it once for a file, however often that is read: it raises the bound."""
+        """Lexes a file, and raises the bound on work. Call it once for a file, however often that is read."""
         tokens = list(islice(tokens_of(source), MOST_TOKENS + 1))
         self._allowed = min(MOST_TOKENS, self._allowed + _GROWTH * _weight(tokens))
         return tokens
@@ -48,7 +51,7 @@ class Stream:
         self._stack += reversed(tokens)
 
     def pop(self) -> str:
-        """Empty at the end."""
+        """Takes the next token, or an empty one at the end."""
         return self._stack.pop() if self._stack else ""
 
     def peek(self) -> str:
@@ -69,7 +72,7 @@ class Stream:
         return True
 
     def single(self) -> str:
-        """The next command or character."""
+        """Takes the next command or character."""
         token = self.peek()
         return token[0] if token and is_text(token) and self.take(token[0]) else self.pop()
 
@@ -83,7 +86,10 @@ class Stream:
         return "".join(self.argument()).strip()
 
     def optional(self) -> list[str] | None:
-        """A bracket that its paragraph or group does not close is only text."""
+        """Takes an optional argument, if one follows.
+
+        A bracket that its paragraph or group does not close is only text.
+        """
         passed = [self.pop()] if self.peek().isspace() else []
         if self.take("["):
             start = len(passed) + 1
@@ -96,7 +102,7 @@ class Stream:
         return None
 
     def drop(self, arguments: str) -> None:
-        """`arguments` is as in `Command.dropped`."""
+        """Passes over arguments, which are spelled as in `Command.dropped`."""
         for kind in arguments:
             if kind == "*":
                 self.take("*")
@@ -106,7 +112,7 @@ class Stream:
                 self.argument()
 
     def until(self, closer: str) -> list[str]:
-        """The tokens before the next `closer` that is outside braces."""
+        """Takes the tokens before the next `closer` that is outside braces."""
         tokens: list[str] = []
         depth = 0
         while token := self.pop():

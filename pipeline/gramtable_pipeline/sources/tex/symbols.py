@@ -45,7 +45,7 @@ _LIGATURE = re.compile("|".join(_LIGATURES))
 
 
 def accented(accent: str, letter: str) -> str:
-    """Without a letter, the accent stands for itself, as the tilde does in an address."""
+    """Puts an accent on a letter. Without a letter, the accent stands for itself, as the tilde does in an address."""
     if not letter:
         return "" if accent[1].isalpha() else accent[1]
     dotted = {"\u0131": "i", "ȷ": "j"}.get(letter, letter)

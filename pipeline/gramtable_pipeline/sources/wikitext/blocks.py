@@ -37,7 +37,7 @@ _DROPPED = _Block(_Kind.DROPPED)
 
 
 def prose_of(text: str) -> str:
-    """A blank line comes between blocks, except between the items of a list."""
+    """Joins a page's blocks into prose. A blank line comes between blocks, except between the items of a list."""
     pieces: list[str] = []
     previous, unfinished = _Kind.HEADING, False
     for kind, block, _ in _under_their_headings(_without_back_matter(_blocks(text))):
@@ -122,7 +122,7 @@ def _without_back_matter(blocks: Iterator[_Block]) -> Iterator[_Block]:
 
 
 def _under_their_headings(blocks: Iterator[_Block]) -> Iterator[_Block]:
-    """A heading waits for some text, and goes if there is none."""
+    """Drops the headings that have no text under them."""
     waiting: list[_Block] = []
     for block in blocks:
         if block.kind is _Kind.HEADING:

@@ -52,12 +52,15 @@ def resolve_brackets(text: str, site: Site) -> str:
 
 
 def _take_body(output: list[str], start: int, depth: int) -> str:
-    """Each level copies what is inside it, so the limit on depth bounds the work."""
+    """Takes a pair's content off the output.
+
+    Each level copies what is inside it, so the limit on depth bounds the work.
+    """
     body = "".join(output[start + 1 :]) if depth < limits.MARKUP_DEPTH else GAP
     del output[start:]
     return body
 
 
 def _inert(text: str) -> str:
-    """So that it neither divides nor names the arguments of what is around it."""
+    """Escapes text so that it neither divides nor names the arguments of what is around it."""
     return text.replace("|", "&#124;").replace("=", "&#61;")

@@ -39,7 +39,10 @@ def link_text(body: str, site: Site) -> str:
 
 
 def _beyond_articles(target: str, label: str, site: Site) -> str | None:
-    """A leading colon makes a plain link of what would be a picture, a category or another language's article."""
+    """Renders a link that leads to no article of this wiki.
+
+    A leading colon makes a plain link of what would be a picture, a category or another language's article.
+    """
     if _STARTS_AS_URL.match(target):
         return f"[{target} {label}]"
     title = target.lstrip(": ")
@@ -63,7 +66,10 @@ def resolve_external_links(text: str) -> str:
 
 
 def _external_link(link: re.Match[str]) -> str:
-    """One with no label shows as a footnote's number, unless it stands for a word, as in "see [1] for more"."""
+    """Renders an external link.
+
+    One with no label shows as a footnote's number, unless it stands for a word, as in "see [1] for more".
+    """
     if link[1]:
         return SOURCE + link[1].rstrip() + SEAM
     is_word = _AFTER_WORD.match(link.string, link.start()) and _BEFORE_WORD.match(link.string, link.end())

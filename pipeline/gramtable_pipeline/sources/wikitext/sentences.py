@@ -43,7 +43,10 @@ def tidy(text: str) -> str:
 
 
 def _without_emphasis(line: str) -> str:
-    """If neither bold nor italics would close, one run of three is an apostrophe and italics: ''Time'''s."""
+    """Removes the marks of bold and italics.
+
+    If neither bold nor italics would close, one run of three is an apostrophe and italics: ''Time'''s.
+    """
     pieces = _APOSTROPHES.split(line)
     runs = [len(run) for run in pieces[1::2]]
     kept = ["'" if run == 4 else "'" * (run - 5) for run in runs]
@@ -60,7 +63,10 @@ def _decoded(entity: re.Match[str]) -> str:
 
 
 def _tidy_line(line: str) -> str:
-    """Most lines need none of these patterns, and looking for a character is far quicker than trying one."""
+    """Mends a line's spaces and punctuation.
+
+    Most lines need none of these patterns, and looking for a character is far quicker than trying one.
+    """
     line = " ".join(line.split()).lstrip(f" {BLOCK}{NOTE}")
     if NOTE in line:
         line = _without_notes(line)

@@ -80,7 +80,10 @@ def _position_of(wanted: str, text: str, start: int, stop: int) -> int:
 
 
 def _after_comment(text: str, opening: re.Match[str]) -> int:
-    """A comment on a line of its own takes the line with it, so that it ends no paragraph."""
+    """Finds where the text goes on after a comment.
+
+    A comment on a line of its own takes the line with it, so that it ends no paragraph.
+    """
     end = _position_of("-->", text, opening.end(), len(text)) + len("-->")
     rest = text.endswith("\n", 0, opening.start()) and _REST_OF_LINE.match(text, end)
     return rest.end() if rest else end
@@ -95,7 +98,10 @@ def _replacement(name: str, attributes: str, content: str) -> str:
 
 
 def resolve_html(text: str) -> str:
-    """What only looks like a tag, such as List<int>, is text, as it is to MediaWiki."""
+    """Replaces HTML tags by what they show.
+
+    What only looks like a tag, such as List<int>, is text, as it is to MediaWiki.
+    """
     text = _POEM.sub(lambda poem: f"\n\n{_VERSE_END.sub(LINE_BREAK, poem[1].strip())}\n\n", text)
     return _TAG.sub(_html_tag, _SMALL_TEXT.sub(_small_text, text))
 

@@ -24,13 +24,16 @@ class Call:
         self.values = [numbered.get(number + 1, "") for number in range(max(numbered, default=0))]
 
     def __getitem__(self, key: int | str) -> str:
-        """Numbered from 1, as in wikitext. Empty if it is not given."""
+        """Returns an argument, or an empty one if it is not given. They are numbered from 1, as in wikitext."""
         if isinstance(key, str):
             return self.named.get(key, "")
         return self.values[key - 1] if key <= len(self.values) else ""
 
     def spaced(self, key: int | str) -> str:
-        """With the spaces around an unnamed argument, which a wiki shows, and which may be all that parts two words."""
+        """Returns an argument with the spaces around it, if it is unnamed.
+
+        A wiki shows those, and they may be all that parts two words.
+        """
         padded = self._padded.get(key, "")
         return " " * padded.startswith(" ") + self[key] + " " * padded.endswith(" ")
 
@@ -44,7 +47,7 @@ def first_of(*keys: int | str, form: str = "{}") -> Renderer:
 
 
 def styled(*keys: int | str) -> Renderer:
-    """Like `first_of`, for a template that only wraps a piece of the running text."""
+    """Makes a renderer like `first_of`, for a template that only wraps a piece of the running text."""
     return lambda call: next((call.spaced(key) for key in keys if call[key]), GAP)
 
 

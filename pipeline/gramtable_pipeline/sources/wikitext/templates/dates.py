@@ -24,7 +24,7 @@ def _date(call: Call) -> str:
 
 
 def _reformatted(call: Call) -> str:
-    """A date in one argument, or else in three: the year first in English, the day first in French."""
+    """Renders a date in one argument, or else in three: the year first in English, the day first in French."""
     if not call.english:
         return " ".join(call.values[:3])
     parts = call.values[:3] if call[1].isdecimal() and call[3] else call[1].split("-")

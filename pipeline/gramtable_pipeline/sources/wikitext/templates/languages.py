@@ -40,7 +40,7 @@ def _chinese(call: Call) -> str:
 
 
 def _japanese(call: Call) -> str:
-    """The English, the Japanese and its romanisation, any of which may be missing."""
+    """Renders the English, the Japanese and its romanisation, any of which may be missing."""
     first, *others = [value for value in call.values[:3] if value] or [""]
     return f"{first} ({', '.join(others)})" if others else first
 
@@ -84,7 +84,7 @@ RENDERERS: dict[str, Renderer] = {
 
 
 def renderer_for(name: str) -> Renderer | None:
-    """For the families of templates that have one member for each language or grammatical relation."""
+    """Finds the renderer of a family of templates that has one member for each language or grammatical relation."""
     if name.startswith("lang-"):
         return _in_language
     if name.startswith(("l/", "script/")):

@@ -42,7 +42,10 @@ def template_text(body: str, site: Site) -> str:
 
 @lru_cache(maxsize=1 << 14)
 def _meaning_of(head: str) -> tuple[str, str | Renderer]:
-    """A parser function, such as formatnum:, is named with its colon."""
+    """Returns a template's name, and its text or its renderer.
+
+    A parser function, such as formatnum:, is named with its colon.
+    """
     name = _PREFIX.sub("", normal_name(head))
     function = "".join(name.partition(":")[:2])
     if meaning := typography.SYMBOLS.get(name) or _RENDERERS.get(function) or languages.renderer_for(name):

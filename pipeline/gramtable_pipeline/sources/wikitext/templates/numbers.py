@@ -78,7 +78,7 @@ def _measurement(call: Call) -> str:
 
 
 def _value(call: Call) -> str:
-    """An uncertainty may follow the number."""
+    """Renders a number with its unit. An uncertainty may follow the number."""
     number = call[1] + (call[2] if call[2].startswith("(") else f" ± {call[2]}" if call[2] and not call[3] else "")
     unit, per = call["u"] or call["ul"], call["up"] or call["upl"]
     text = call["p"] + number + (call["e"] and _power_of_ten(call["e"])) + call["s"]

@@ -47,17 +47,17 @@ def _anchored(text: str) -> str:
 
 
 def _interlanguage_link(call: Call) -> str:
-    """Its older form begins with the language's code."""
+    """Renders a link to another language's article. Its older form begins with the language's code."""
     return _anchored(call["lt"] or call[2 if len(call[1]) <= 3 and call[1].islower() else 1])
 
 
 def _ship(prefix: str, name: str, parts: str) -> str:
-    """`parts` chooses what shows: 2 is the name alone."""
+    """Renders a ship's name. `parts` chooses what shows: 2 is the name alone."""
     return _anchored(name if parts == "2" or not name else f"{prefix} {name}")
 
 
 def _sic(call: Call) -> str:
-    """A first argument of ? only asks editors to check the spelling."""
+    """Renders a quoted misspelling. A first argument of ? only asks editors to check the spelling."""
     return "".join(call.values[call[1] == "?" :]) or "&#91;sic&#93;"
 
 
