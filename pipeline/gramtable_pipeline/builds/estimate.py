@@ -113,7 +113,7 @@ def _counted(stream: Array, spec: NgramSpec) -> list[Counted]:
 
 
 def _grown(stream: Array, spec: NgramSpec, entries: int, scale: float) -> int:
-    """Extrapolates the entries by Heaps' law, with its exponent and bend from a quarter, a half and all of the sample."""
+    """Extrapolates the entries by Heaps' law, fitted with a bend to a quarter, a half and all of the sample."""
     quarter, half = (1 + sum(len(found.counts) for found in _counted(stream[: len(stream) // n], spec)) for n in (4, 2))
     exponent, doublings = math.log2((1 + entries) / half), math.log2(scale)
     bend = np.clip(math.log2(half / quarter) - exponent, 0, _MOST_BEND)

@@ -22,7 +22,7 @@ def own_hashing(matrix: StoredMatrix) -> Hashing | None:
 
 
 def assumed_hashing(matrix: StoredMatrix, tokenizer: Any) -> Hashing:
-    """Guesses a hashing that the checkpoint doesn't declare: a row for each token if that is its size, or else Engram's."""
+    """Guesses an undeclared hashing: a row for each token if that is its size, or else Engram's."""
     from gramtable.rows.engram import HEADS, MAX_ORDER, hashings_for
 
     if 0 <= matrix.rows - tokenizer.get_vocab_size() < _MOST_PADDING:

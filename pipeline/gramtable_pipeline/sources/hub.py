@@ -20,7 +20,7 @@ PREFIX = "hf://"
 
 
 def hub_parts(name: str, config: IngestConfig) -> tuple[list[Part], str]:
-    """Returns a part for each shard, and a digest of the files' addresses, which name the commit that they are read at."""
+    """Returns a part for each shard, and a digest of the files' addresses, which name the commit to read."""
     address, _, chosen = name.removeprefix(PREFIX).partition(":")
     with _explaining_failure(name):
         builder = _builder(address.removeprefix("datasets/").strip("/").split("/"))

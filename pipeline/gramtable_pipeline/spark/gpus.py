@@ -16,7 +16,7 @@ def tasks_for(spark: SparkSession, wanted: int) -> int:
 
 
 def granted() -> str:
-    """Returns the device that Spark scheduled this task on, or else the next in turn of the GPUs that the worker sees."""
+    """Returns the device that Spark scheduled this task on, or else the worker's next GPU in turn."""
     task = TaskContext.get()
     assert task is not None
     if "gpu" in task.resources():

@@ -126,7 +126,7 @@ class _Reading:
             yield self._record(value, start)
 
     def _records_within(self, value: dict[str, Any]) -> list[Any]:
-        """Finds the records in a file's only object: a table by columns, as pandas saves one, or a text with a list of more."""
+        """Finds records in a file's only object: a table by columns, as from pandas, or a text with a list of more."""
         if has_text(value, self._config):
             lists = (items for name, items in value.items() if name.casefold() in _LIST_NAMES)
             inner = [item for items in lists if isinstance(items, list) for item in items if self._is_text(item)]

@@ -53,7 +53,7 @@ def _not_prose(content: Content) -> str | None:
 
 
 def _pieces(file: IO[str]) -> Iterator[str]:
-    """Cuts a long text after a blank line if there is one in the second half, or else after a line, or before a word."""
+    """Cuts a long text after a blank line in a piece's second half, or else after a line, or before a word."""
     text = file.read(_WHOLE_CHARACTERS)
     while more := file.read(_WHOLE_CHARACTERS):
         text += more
