@@ -79,7 +79,7 @@ def test_eval_refuses_another_tokenizer_before_it_runs_the_model(cli, table_fold
 
 def test_the_control_keeps_single_tokens_and_gives_each_vector_to_one_other_phrase(table):
     view = control_view(reader_of(table))
-    assert view.experts(np.array([[4, 9, -1], [-1, -1, -1]])).tolist() == [[4, -1, -1], [-1, -1, -1]]
+    assert view.ids_by_order(np.array([[4, 9, -1], [-1, -1, -1]])).tolist() == [[4, -1, -1], [-1, -1, -1]]
     shuffled = view.slots(np.arange(-1, 1500))
     assert shuffled[0] == -1
     assert sorted(shuffled[1:]) == list(range(1500))

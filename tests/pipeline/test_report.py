@@ -36,11 +36,17 @@ class Page(HTMLParser):
         self.sections[self._title] = self.sections.get(self._title, "") + f"|{data}" * bool(data.strip())
 
 
-def test_a_build_writes_a_report_that_a_copy_gives_again(cli, table_folder, naive, tmp_path):
-    copy = shutil.copytree(table_folder, tmp_path / table_folder.name)
+def test_a_build_writes_a_report_that_a_copy_gives_again(cli, build_samples, tmp_path):
+    table = build_samples(tmp_path / "table")
+    copy = shutil.copytree(table, tmp_path / "elsewhere" / table.name)
     cli("report", copy, "--out", tmp_path / "new" / "page.html")
-    assert (tmp_path / "new" / "page.html").read_bytes() == report_path(table_folder).read_bytes()
-    sections, figures = Page(report_path(table_folder)).sections, json.loads(cli("inspect", copy, "--json").out)
+    assert (tmp_path / "new" / "page.html").read_bytes() == report_path(table).read_bytes()
+    assert " ".join(read_manifest(table).seconds) == "ingest tokenize select entities mine rank embed write calibrate"
+
+
+def test_the_report_has_the_tables_figures(cli, table_folder, naive, tmp_path):
+    cli("report", table_folder, "--out", tmp_path / "page.html")
+    sections, figures = Page(tmp_path / "page.html").sections, json.loads(cli("inspect", table_folder, "--json").out)
 
     counts = sorted((naive.counts[phrase] for phrase in naive.phrases), reverse=True)
     ranks = np.geomspace(1, len(counts), 2000).round().astype(int)
@@ -98,11 +104,10 @@ def test_corpus_text_stays_text_and_the_report_is_no_part_of_the_corpus(cli, bui
 
 
 def test_every_kind_and_release_of_table_has_a_report(cli, state_tables, model_folder, tmp_path):
-    cli("report", state_tables["mamba"])
-    assert "|states|" in Page(report_path(state_tables["mamba"])).sections["Time per stage"]
     cli("pack", model_folder, "--tensor", "embed_tokens", "--out", tmp_path / "rows")
     for table, expected in (
         (tmp_path / "rows", "|rows|"),
+        (state_tables["mamba"], "|states|"),
         (Path(__file__).parents[1] / "fixtures/version-1", "|index|"),
     ):
         cli("report", table, "--out", tmp_path / "page.html")

@@ -144,6 +144,7 @@ def test_damage_is_noticed(state_tables, mamba_folders, tmp_path, part):
         [memory.logits(model, QUESTION, [chunk]) for chunk in memory.search("message", k=1000)]
 
 
+@pytest.mark.long
 def test_lower_layers_in_float16_and_a_build_that_resumes(cli, build, state_tables, mamba_folders, tmp_path):
     folder, model = state_tables["mamba2"].parent, AutoModelForCausalLM.from_pretrained(mamba_folders["mamba2"])
     settings = ("kind=states", "states.chunk_tokens=70", "states.layers=1", "states.dtype=float16")
