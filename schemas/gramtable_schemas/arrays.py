@@ -42,6 +42,11 @@ class Ragged(NamedTuple):
         lengths = np.fromiter(map(len, items), np.int64, len(items))
         return cls(np.frombuffer(b"".join(items), np.uint8), offsets_of(lengths))
 
+    @classmethod
+    def joined(cls, parts: Sequence["Ragged"], dtype: Any) -> Self:
+        values = np.concatenate([np.empty(0, dtype), *(part.values for part in parts)])
+        return cls(values, offsets_of(np.concatenate([np.empty(0, np.int64), *(part.lengths for part in parts)])))
+
     @property
     def lengths(self) -> Array:
         return self.offsets[1:] - self.offsets[:-1]

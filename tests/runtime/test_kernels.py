@@ -82,7 +82,7 @@ def test_forged_blocks_and_maps_whose_checksums_match(folder, contexts, monkeypa
 @pytest.mark.parametrize("highest", [1212, 1213, 1 << 31, 1 << 32])
 def test_an_index_that_names_any_phrase(contexts, monkeypatch, highest):
     values = partial(np.random.default_rng(0).integers, highest // 2, highest, dtype=np.uint32)
-    monkeypatch.setattr(PhraseIndex, "walk", lambda index, probe: values(size=len(probe.stops) * index.longest))
+    monkeypatch.setattr(PhraseIndex, "walk", lambda index, probe: bytearray(values(size=len(probe[1]) * index.longest)))
     with gramtable.open(TABLE) as table:
         if highest == len(table):
             assert np.isfinite(through_every_kernel(table, contexts * 5)).all()

@@ -80,12 +80,11 @@ def test_known_addresses_are_asked_for_before_the_layers_that_hide_them(
         walk = PhraseIndex.walk
 
         def checked(_, probe):
-            values = walk(index, probe)
-            found = [table.phrase(number).tokens for number in values[(values >= index.hot_keys) & (values != MARKER)]]
+            values = np.frombuffer(answer := walk(index, probe), "<u4")
+            found = [table.phrase(number).tokens for number in values[values != MARKER]]
             assert asked >= set(index._leaves.pages(bytes([len(t)]) + np.array(t, ">u2").tobytes() for t in found))
             events.extend(found)
-            asked.clear()
-            return values
+            return answer
 
         monkeypatch.setattr(PhraseIndex, "walk", checked)
         decode(model, ids)

@@ -14,13 +14,15 @@ CONTEXT_TOKENS = 128
 AFFINITY_UNIT = 1 / 256  # affinities are integers, so that their sum does not depend on its order
 _TRUST_TOKENS = 64
 _OPENING_LOG_ODDS = 1.0
+_INT64 = np.dtype(np.int64)
 _DISTANCES = np.arange(CONTEXT_TOKENS)[::-1]
 
 
 def as_contexts(sequences: Array | Sequence[Any]) -> Array:
     """Copies the latest tokens of sequences of any lengths."""
     if isinstance(sequences, np.ndarray) and sequences.ndim == 2:
-        return sequences[:, -CONTEXT_TOKENS:].astype(np.int64, order="C")
+        latest = sequences[:, -CONTEXT_TOKENS:]
+        return latest.copy() if latest.dtype is _INT64 else latest.astype(_INT64, "C")
     contexts = np.full((len(sequences), CONTEXT_TOKENS), BOUNDARY)
     for context, tokens in zip(contexts, sequences, strict=True):
         context[max(0, CONTEXT_TOKENS - len(tokens)) :] = tokens[-CONTEXT_TOKENS:]

@@ -20,15 +20,17 @@ class Continuations(Method):
         self._device_scorers: dict[Any, Any] = {}
 
     def blocks(self, step: Step) -> list[int]:
-        return step.once(continuation_blocks)
+        return list(step.once(continuation_blocks).tolist())
 
     def correct(self, step: Step, logits: Any) -> None:
-        memory, evidence, trust = step.memory, step.once(gather_evidence), step.trust[step.kept]
+        memory, evidence, trust = step.memory, step.once(gather_evidence), step.kept_trust
         if logits.shape != (shape := (len(trust), memory.vocab_size)):
             raise Error(f"This step is for logits of the shape {list(shape)}, not {list(logits.shape)}.")
         if isinstance(logits, np.ndarray):
-            candidates = evidence.positions, evidence.tokens, evidence.features, evidence.ceilings
-            correct_logits(logits, trust, *candidates, memory.bias, self._weights, memory.stop_tokens)
+            positions, tokens, _, features, ceilings = evidence
+            correct_logits(
+                logits, trust, positions, tokens, features, ceilings, memory.bias, self._weights, memory.stop_tokens
+            )
             return
         if (device := logits.device) not in self._device_scorers:
             from gramtable.decoding.device import DeviceScorer

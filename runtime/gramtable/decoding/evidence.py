@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gramtable.decoding.compiling import Bytes2D, Floats, Ints, Ints2D, Malformed, kernel
+from gramtable.decoding.compiling import Bytes2D, Floats, Ints, Ints2D, Malformed, Slots, kernel
 from gramtable.decoding.contexts import CONTEXT_TOKENS
 from gramtable.decoding.step import Step
 from gramtable_schemas.arrays import Array
@@ -32,19 +32,19 @@ def feature_count(max_order: int) -> int:
     return 3 * (max_order + 1) + 4
 
 
-def continuation_blocks(step: Step) -> list[int]:
-    """Lists the blocks that hold the continuations of the step's phrases."""
+def continuation_blocks(step: Step) -> Array:
+    """Finds the blocks that hold the continuations of the step's phrases."""
     store = step.reader.continuation_store
-    return sorted(set(_blocks_of(step.ids_by_order, store.record_offsets, store.blocks.start).tolist()))
+    return _blocks_of(step.ids_by_order, store.record_offsets, store.blocks.start)
 
 
 def gather_evidence(step: Step) -> Evidence:
     """Reads the continuations of the step's phrases, and computes the candidates' features."""
     memory, store, numbers = step.memory, step.reader.continuation_store, step.once(continuation_blocks)
-    located = step.read(numbers), np.array(numbers, np.int64), store.record_offsets, store.blocks.start
-    contexts, trust = step.contexts[step.kept], step.trust[step.kept]
+    records = numbers, store.record_offsets, store.blocks.start, step.ids_by_order
+    text = step.kept_contexts, step.kept_trust, memory.frequencies, memory.bias
     try:
-        return Evidence(*_gather(step.ids_by_order, *located, contexts, trust, memory.frequencies, memory.bias))
+        return Evidence(*step.visit(numbers.tolist(), _gather, *records, *text))
     except Malformed as error:
         raise damaged(step.reader.path, str(error)) from None
 
@@ -61,13 +61,13 @@ def _block_of(number: int, offsets: Ints) -> int:
 
 @kernel
 def _blocks_of(ids: Ints2D, record_offsets: Ints, first_block: int) -> Array:
-    """Finds each ID's block. No continuation record is large enough to take two."""
+    """Finds the IDs' distinct blocks. No continuation record is large enough to take two."""
     blocks, count = np.empty(ids.size, np.int64), 0
     for phrase in ids.flat:
         if 0 <= phrase < record_offsets[-1]:
             blocks[count] = first_block + _block_of(phrase, record_offsets)
             count += 1
-    return blocks[:count]
+    return np.unique(blocks[:count])
 
 
 @kernel
@@ -79,12 +79,15 @@ def _record_end(blocks: Bytes2D, row: int, place: int) -> int:
 
 
 @kernel
-def _record_span(phrase: int, blocks: Bytes2D, numbers: Ints, offsets: Ints, first_block: int) -> tuple[int, int, int]:
-    """Finds a phrase's record: its row among the `blocks` with these `numbers`, and its start and end there."""
+def _record_span(
+    phrase: int, blocks: Bytes2D, rows: Slots, numbers: Ints, offsets: Ints, first_block: int
+) -> tuple[int, int, int]:
+    """Finds a phrase's record: its row in `blocks`, and its start and end there. `numbers` are those of the `rows`."""
     block = _block_of(phrase, offsets)
-    row = _block_of(first_block + block, numbers)
-    if not (0 <= block < len(offsets) - 1 and 0 <= row < len(blocks) and numbers[row] == first_block + block):
+    listed = _block_of(first_block + block, numbers)
+    if not (0 <= block < len(offsets) - 1 and 0 <= listed < len(rows) and numbers[listed] == first_block + block):
         raise Malformed("its index names a phrase that has no continuations")
+    row = rows[listed]
     place, records = phrase - offsets[block], offsets[block + 1] - offsets[block]
     if records * END_BYTES > BLOCK_BYTES:
         raise Malformed("a block of continuations has too many records")
@@ -117,11 +120,12 @@ def _slot_of(token: int, slots: Ints, tokens: Ints, first: int) -> int:
 
 @kernel
 def _gather(
-    ids: Ints2D,
     blocks: Bytes2D,
+    rows: Slots,
     numbers: Ints,
     record_offsets: Ints,
     first_block: int,
+    ids: Ints2D,
     contexts: Ints2D,
     trust: Floats,
     frequencies: Floats,
@@ -144,7 +148,7 @@ def _gather(
         for order in range(orders - 1, -1, -1):
             if ids[position, order] < 0:
                 continue
-            row, place, end = _record_span(ids[position, order], blocks, numbers, record_offsets, first_block)
+            row, place, end = _record_span(ids[position, order], blocks, rows, numbers, record_offsets, first_block)
             total, place = _varint(blocks, row, place, end)
             distinct, place = _varint(blocks, row, place, end)
             sizes[order], sizes[orders + order] = math.log(1.0 + total), math.log(1.0 + distinct)

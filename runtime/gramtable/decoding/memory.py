@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gramtable.decoding.contexts import as_contexts
-from gramtable.decoding.matching import Matcher
+from gramtable.decoding.matching import MISSES
 from gramtable.decoding.step import EVERY_POSITION, Method, Step
 from gramtable.phrases.reader import PhraseReader
 from gramtable_schemas.arrays import Array
@@ -39,17 +39,17 @@ class Memory:
         view: View = WHOLE,
     ) -> None:
         # `reader` is asked at each step, so that closing a table frees it. `arrays` are a calibration's, or empty.
-        self._reader, self.arrays, self.vocab_size, self.view = reader, arrays, vocab_size, view
+        self.open_reader, self.arrays, self.vocab_size, self.view = reader, arrays, vocab_size, view
         self.methods: list[Method] = []
         self.frequencies = _resized(arrays.get("frequencies"), vocab_size, 1 / vocab_size)
         self.bias = _resized(arrays.get("bias"), vocab_size, 0)
         self.affinity = arrays["affinity"].astype(np.int16).ravel() if back_off and "affinity" in arrays else None
         self.stop_tokens = np.array(sorted({token for token in stop_tokens if 0 <= token < vocab_size}), np.int64)
-        self.matcher = Matcher()
+        self.misses = np.zeros(MISSES, np.uint64)
 
     @property
     def reader(self) -> PhraseReader:
-        return self._reader()
+        return self.open_reader()
 
     def begin(
         self, contexts: Array | Sequence[Any], kept: Array | slice = EVERY_POSITION, *, prefetch: bool = True

@@ -1,6 +1,7 @@
 """The continuations as a plain logits processor, for engines that allow no hooks."""
 
 import json
+import sys
 import warnings
 from functools import partial
 from pathlib import Path
@@ -11,6 +12,7 @@ import numpy as np
 from gramtable.decoding.contexts import CONTEXT_TOKENS, as_contexts
 from gramtable.decoding.continuations import Continuations
 from gramtable.decoding.memory import Memory
+from gramtable.decoding.step import EVERY_POSITION, Step
 from gramtable.phrases.reader import PhraseReader
 from gramtable.phrases.table import Table
 from gramtable.storage.handle import reader_of
@@ -18,6 +20,8 @@ from gramtable_schemas.arrays import Array
 from gramtable_schemas.calibration import Calibration
 from gramtable_schemas.errors import Error
 from gramtable_schemas.keys import BOUNDARY
+
+_LISTS = (list, tuple)
 
 
 class ContinuationsProcessor:
@@ -37,36 +41,39 @@ class ContinuationsProcessor:
 
     def __call__(self, token_ids: Any, logits: Any) -> Any:
         """Takes one sequence and `[vocabulary]` logits, or a batch of each. Returns a tensor for a tensor."""
-        scores = logits.clone() if hasattr(logits, "clone") else np.array(logits, order="C")
+        is_array = isinstance(logits, np.ndarray) or not hasattr(logits, "is_cpu")
+        # Through NumPy where that can be done: when the CPU's caches are cold, torch's own copy takes twice as long.
+        is_shared = not is_array and logits.is_cpu and logits.element_size() == 4 and not logits.requires_grad
+        scores = logits.numpy().copy() if is_shared else np.array(logits, order="C") if is_array else logits.clone()
         contexts, empty = _contexts_of(token_ids, scores.shape)
         if len(empty) < len(contexts):
             if self._padding is not None:
-                contexts = np.where(contexts == self._padding, np.int64(BOUNDARY), contexts.astype(np.int64))
-            self._memory(scores.shape[-1]).begin(contexts, prefetch=False).apply(scores)
+                contexts[contexts == self._padding] = BOUNDARY
+            memory = self._memories.get(scores.shape[-1]) or self._memory(scores.shape[-1])
+            Step(memory, contexts, EVERY_POSITION).apply(scores)
             for row in empty:  # no token tells whether the table applies there
                 scores[row] = logits[row]
-        return scores
+        return sys.modules["torch"].from_numpy(scores) if is_shared else scores
 
     def _memory(self, size: int) -> Memory:
-        if size not in self._memories:
-            if size < self._least_size:
-                raise Error(f"The logits are for {size:,} tokens, and the table's tokenizer has {self._least_size:,}.")
-            memory = Memory(partial(reader_of, self._table), self._arrays, size, self._special, back_off=self._back_off)
-            memory.methods.append(Continuations(memory))
-            self._memories[size] = memory
-        return self._memories[size]
+        if size < self._least_size:
+            raise Error(f"The logits are for {size:,} tokens, and the table's tokenizer has {self._least_size:,}.")
+        memory = Memory(partial(reader_of, self._table), self._arrays, size, self._special, back_off=self._back_off)
+        memory.methods.append(Continuations(memory))
+        self._memories[size] = memory
+        return memory
 
 
 def _contexts_of(token_ids: Any, logits_shape: tuple[int, ...]) -> tuple[Array, list[int]]:
     """Checks the tokens against the logits, and returns their contexts and the rows that have no token."""
-    if len(logits_shape) == 2 and isinstance(token_ids, list | tuple):
+    if len(logits_shape) == 2 and isinstance(token_ids, _LISTS):
         rows = list(map(_latest, token_ids))
         if len(rows) == logits_shape[0] and all(row.ndim == 1 for row in rows):
             return as_contexts(rows), [number for number, row in enumerate(rows) if not len(row)]
     else:
         tokens = _latest(token_ids)
         if tokens.ndim == len(logits_shape) in (1, 2) and tokens.shape[:-1] == logits_shape[:-1]:
-            contexts = tokens if tokens.ndim == 2 else tokens[None]
+            contexts = as_contexts(tokens if tokens.ndim == 2 else tokens[None])
             return contexts, [] if tokens.size else list(range(len(contexts)))
     given = list(token_ids.shape) if hasattr(token_ids, "shape") else f"a sequence of {len(token_ids)}"
     raise Error(
@@ -76,13 +83,12 @@ def _contexts_of(token_ids: Any, logits_shape: tuple[int, ...]) -> tuple[Array, 
 
 
 def _latest(tokens: Any) -> Array:
-    """Returns the end of a sequence, or of each row, as an array. The time does not grow with the sequence."""
-    if isinstance(tokens, list | tuple):
+    """Returns a sequence or its end, or those of each row, as an array. The time does not grow with the sequence."""
+    if isinstance(tokens, _LISTS):
         return np.array(tokens[-CONTEXT_TOKENS:], np.int64)
     if hasattr(tokens, "is_cpu"):
         tokens = tokens.numpy() if tokens.is_cpu else tokens[..., -CONTEXT_TOKENS:].cpu().numpy()
-    array = np.asarray(tokens)
-    return array[..., -CONTEXT_TOKENS:] if array.ndim else array
+    return tokens if type(tokens) is np.ndarray else np.asarray(tokens)
 
 
 def _calibration_named(name: str, reader: PhraseReader) -> Calibration | None:

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from llvmlite.binding import get_host_cpu_features
 
 from gramtable.decoding.compiling import Floats, Floats2D, Ints, WritableFloats, WritableFloats2D, kernel
 from gramtable.decoding.evidence import feature_count
@@ -14,7 +15,9 @@ LEAST_GROWTH = 1e-6
 _CAUTIOUS_SHARE = 0.1
 _TIE_BREAK = 1e-3  # of the model's logit is kept, or rounding would choose among tokens with equal counts
 
-_SUMMED_AT_ONCE = 1024  # in float32, whose longer sums would drop the small terms
+_CPU = get_host_cpu_features()
+_LANES = 16 if _CPU.get("avx512f") else 8 if _CPU.get("avx2") else 4  # the floats in one of its vectors
+_SUMMED_AT_ONCE = 2048
 _LOG_2, _LOG2_E, _LEAST_EXPONENT = np.float32(math.log(2)), np.float32(1 / math.log(2)), np.float32(-80)
 _TAYLOR = tuple(np.float32(1 / math.factorial(power)) for power in range(6, -1, -1))
 
@@ -56,12 +59,20 @@ def _add_bias(logits: WritableFloats, bias: Floats, trust: float) -> float:
 
 @kernel
 def _log_sum_exp(logits: Floats, highest: float) -> float:
-    total = 0.0
+    """Sums as torch's `log_softmax` does: in float32, with a running sum for each lane.
+
+    Where the candidates hold nearly all the probability, a more exact sum would change their scores by up to 4e-3.
+    """
+    sums = np.zeros(_LANES + _SUMMED_AT_ONCE, np.float32)
     for first in range(0, len(logits), _SUMMED_AT_ONCE):
-        some, subtotal = logits[first : first + _SUMMED_AT_ONCE], np.float32(0)
+        some = logits[first : first + _SUMMED_AT_ONCE]
         for place in range(len(some)):
-            subtotal += _exp(some[place] - highest)
-        total += float(subtotal)
+            sums[place + _LANES] = sums[place] + _exp(some[place] - highest)
+        for lane in range(_LANES):
+            sums[lane] = sums[len(some) + lane]
+    total = 0.0
+    for lane in range(_LANES):
+        total += sums[lane]
     return highest + math.log(total)
 
 

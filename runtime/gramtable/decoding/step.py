@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from gramtable.decoding.contexts import trust_in
+from gramtable.decoding.matching import match_hot, merge_matches
 from gramtable_schemas.arrays import Array
 
 if TYPE_CHECKING:
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 
 EVERY_POSITION = slice(None)
+_FLOAT32 = np.dtype(np.float32)
 
 
 class Method:
@@ -36,34 +38,41 @@ class Step:
     """Holds the lookups for some contexts. Each is done once: when it is prefetched, or else when first needed."""
 
     def __init__(self, memory: "Memory", contexts: Array, kept: Array | slice) -> None:
-        self.memory, self.reader, self.contexts, self.kept = memory, memory.reader, contexts, kept
+        self.memory, self.reader, self.contexts, self.kept = memory, memory.open_reader(), contexts, kept
         affinity = memory.affinity
         self.trust = np.ones(len(contexts), np.float32) if affinity is None else trust_in(contexts, affinity)
-        self._probe = memory.matcher.probe(self.reader.index, contexts)
+        self.kept_contexts, self.kept_trust = contexts, self.trust
+        if kept is not EVERY_POSITION:
+            self.kept_contexts, self.kept_trust = contexts[kept], self.trust[kept]
+        self._by_length, self._probe = match_hot(self.reader.index, contexts, memory.misses)
         self.results: dict[Any, Any] = {}  # of lookups, and what a method keeps for later in the step
-        self._has_asked = False
+        self._ids: tuple[Array, Array] | None = None
+        self._has_asked = self.reader.is_pinned_whole  # then there is nothing to ask for
 
     def once(self, lookup: Callable[["Step"], Result]) -> Result:
         """Returns `lookup(step)`, which is computed only the first time. Methods share their work through it."""
-        if lookup not in self.results:
-            self.results[lookup] = lookup(self)
-        result: Result = self.results[lookup]
+        results = self.results
+        result: Result = results[lookup] if lookup in results else results.setdefault(lookup, lookup(self))
         return result
 
     @property
     def ids_by_length(self) -> Array:
         """Finds the phrases: `[i, n - 1]` is the ID of the last `n` tokens of context `i`, or -1."""
-        return self.once(Step._walk)[0]
+        return (self._ids or self._walk())[0]
 
     @property
     def ids_by_order(self) -> Array:
         """Gives each kept context the ID or -1 of one phrase of each order, and of the longest name beyond them."""
-        return self.once(Step._walk)[1]
+        return (self._ids or self._walk())[1]
 
     def _walk(self) -> tuple[Array, Array]:
-        by_length, by_order = self.memory.matcher.match(self.reader.index, self._probe, self.contexts)
+        index, by_length = self.reader.index, self._by_length
+        by_order = merge_matches(by_length, index.walk(self._probe), self.contexts, self.memory.misses, index.max_order)
+        if self.kept is not EVERY_POSITION:
+            by_order = by_order[self.kept]
         view = self.memory.view.ids_by_order
-        return by_length, view(by_order[self.kept]) if view else by_order[self.kept]
+        self._ids = by_length, view(by_order) if view else by_order
+        return self._ids
 
     def prefetch_index(self) -> None:
         """Starts reading the index's pages, so that a later `prefetch` need not wait for them."""
@@ -80,20 +89,25 @@ class Step:
             blocks += method.blocks(self)
         return list(dict.fromkeys(blocks))
 
-    def read(self, blocks: list[int]) -> Array:
-        """Reads blocks that a method has listed."""
+    def visit(self, blocks: list[int], visitor: Callable[..., Result], *arguments: Any) -> Result:
+        """Does what `Tiers.visit` does, for blocks that a method has listed."""
         if not self._has_asked and len(self.memory.methods) > 1:
             self.reader.tiers.gather(self._blocks())
-        return self.reader.tiers.read(blocks)
+        return self.reader.tiers.visit(blocks, visitor, *arguments)
+
+    def read(self, blocks: list[int]) -> Array:
+        """Copies blocks that a method has listed."""
+        return self.visit(blocks, np.take, 0)
 
     def apply(self, logits: Any) -> None:
         """Corrects logits in place: an array or a tensor, with a row for each kept context."""
         if isinstance(logits, np.ndarray):
-            rows = scores = np.require(logits, np.float32, ["C", "A"])
+            rows = scores = logits if logits.dtype is _FLOAT32 and logits.flags.carray else logits.astype(_FLOAT32, "C")
         else:
-            rows = logits.float().contiguous()
+            rows = logits if logits.is_contiguous() and logits.element_size() == 4 else logits.float().contiguous()
             scores = rows.numpy() if rows.is_cpu and not rows.requires_grad else rows
-        scores = scores.reshape(-1, scores.shape[-1])
+        if scores.ndim != 2:
+            scores = scores.reshape(-1, scores.shape[-1])
         for method in self.memory.methods:
             method.correct(self, scores)
         if rows is not logits:

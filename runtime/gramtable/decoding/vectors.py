@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gramtable.decoding.compiling import Bytes, Ints, Ints2D, Words, kernel
+from gramtable.decoding.compiling import Bytes2D, Floats, Ints, Ints2D, Slots, Words, kernel
 from gramtable.decoding.step import Step
 from gramtable.storage.stores import RowStore
 from gramtable_schemas.arrays import Array
@@ -15,7 +15,7 @@ class Rows(NamedTuple):
     """Where some rows of vectors are."""
 
     addresses: Array  # in bytes from the table's first block, or -1
-    blocks: list[int]
+    numbers: Array  # of their distinct blocks
 
 
 def longest_slots(step: Step) -> Array:
@@ -36,14 +36,27 @@ def _slots_of(step: Step, ids: Array) -> Array:
 
 def locate_rows(store: RowStore, slots: Array) -> Rows:
     geometry = store.shard_rows, store.shard_blocks, store.row_bytes, store.rows_per_extent, store.blocks_per_extent
-    addresses, blocks = _locate(slots, *geometry)
-    return Rows(addresses, sorted(set(blocks.tolist())))
+    return Rows(*_locate(slots, *geometry))
 
 
 def read_rows(step: Step, store: RowStore, rows: Rows) -> Array:
     """Returns the rows' bytes, with zeros for -1."""
-    data = step.read(rows.blocks).reshape(-1)
-    return _copy_rows(data, np.array(rows.blocks, np.int64), rows.addresses, store.row_bytes)
+    return step.visit(rows.numbers.tolist(), _copy_rows, rows.numbers, rows.addresses, store.row_bytes)
+
+
+@kernel
+def weigh_vectors(slots: Ints2D, trust: Floats) -> tuple[Array, Array, int]:
+    """Returns each slot's share by its length, each position's trust or 0 if it has no slot, and the slots' count."""
+    shares, scales, count = np.zeros((*slots.shape, 1), np.float32), np.zeros((len(slots), 1), np.float32), 0
+    for position in range(min(len(slots), len(trust))):
+        lengths = 0
+        for place in range(slots.shape[1]):
+            lengths += (place + 1) * (slots[position, place] >= 0)
+        for place in range(slots.shape[1]):
+            if slots[position, place] >= 0:
+                shares[position, place, 0], scales[position, 0] = (place + 1) / lengths, trust[position]
+                count += 1
+    return shares, scales, count
 
 
 @kernel
@@ -67,7 +80,7 @@ def _last_slots(ids: Ints2D, listed_ids: Words, listed_slots: Words, rows: int) 
 def _locate(
     slots: Ints, shard_rows: Ints, shard_blocks: Ints, row_bytes: int, rows_per_extent: int, blocks_per_extent: int
 ) -> tuple[Array, Array]:
-    """Finds each row's address, and the blocks of its extent."""
+    """Finds each row's address, and the distinct blocks of the rows' extents."""
     addresses, blocks, count = np.full(len(slots), -1), np.empty(len(slots) * blocks_per_extent, np.int64), 0
     for position, slot in enumerate(slots):
         if 0 <= slot < shard_rows[-1]:
@@ -78,17 +91,19 @@ def _locate(
             for block in range(first, first + blocks_per_extent):
                 blocks[count] = block
                 count += 1
-    return addresses, blocks[:count]
+    return addresses, blocks[:count] if len(slots) == 1 else np.unique(blocks[:count])
 
 
 @kernel
-def _copy_rows(data: Bytes, numbers: Ints, addresses: Ints, row_bytes: int) -> Array:
-    """Copies rows out of `data`, which holds the blocks with these ascending `numbers`."""
+def _copy_rows(blocks: Bytes2D, slots: Slots, numbers: Ints, addresses: Ints, row_bytes: int) -> Array:
+    """Copies rows out of `blocks`, where `slots` are the places of those with these ascending `numbers`."""
     rows = np.zeros((len(addresses), row_bytes), np.uint8)
     for position, address in enumerate(addresses):
-        if address >= 0:
-            start = np.searchsorted(numbers, address // BLOCK_BYTES) * BLOCK_BYTES + address % BLOCK_BYTES
-            source, row = data[start : start + row_bytes], rows[position]
-            for byte in range(len(source)):
+        if address < 0:
+            continue
+        first, start = np.searchsorted(numbers, address // BLOCK_BYTES), address % BLOCK_BYTES
+        for copied in range(0, row_bytes, BLOCK_BYTES):  # a row that is longer than a block starts on a boundary
+            source, row = blocks[slots[first + copied // BLOCK_BYTES], start:], rows[position, copied:]
+            for byte in range(min(len(source), len(row))):
                 row[byte] = source[byte]
     return rows

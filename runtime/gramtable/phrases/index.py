@@ -2,13 +2,13 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import lmdb
 import numpy as np
 
 from gramtable.phrases.leaves import BYTES_PER_LEAF, Leaves
 from gramtable.phrases.shards import close_shards, open_shard
+from gramtable.phrases.trie import BYTES_PER_PHRASE, Trie
 from gramtable.storage.generation import Generation
 from gramtable_schemas.arrays import Array, Ragged
 from gramtable_schemas.blocks import BLOCK_BYTES
@@ -16,18 +16,13 @@ from gramtable_schemas.errors import Error, damaged
 from gramtable_schemas.keys import ID_DTYPE, MARKER, MAX_PHRASE_TOKENS, encode_tokens
 from gramtable_schemas.manifest import Index
 
-_BYTES_PER_HOT_KEY = 150
 _MOST_HOT_KEYS = 1 << 17  # more would slow opening, and spare few lookups
 _HEADS = [bytes([length]) for length in range(MAX_PHRASE_TOKENS + 1)]
-_NO_IDS = [np.full(length, MARKER, ID_DTYPE).tobytes() for length in range(MAX_PHRASE_TOKENS + 1)]
+_ID_BYTES, _NO_ID = ID_DTYPE.itemsize, np.array(MARKER, ID_DTYPE).tobytes()
 
-
-class Probe(NamedTuple):
-    """Some positions of a token stream, ready to be looked up."""
-
-    encoded: bytes  # the tokens, as keys have them
-    stops: Sequence[int]  # where each position's token ends in `encoded`
-    reaches: list[int]  # the most tokens that a phrase could have there
+# Positions of a token stream, ready to be looked up in LMDB: the tokens as keys have them, where each position's token
+# ends in those bytes, the tokens there that the trie has matched, and the most that a phrase could have.
+Probe = tuple[bytes | bytearray, Sequence[int], Sequence[int], Sequence[int]]
 
 
 class PhraseIndex:
@@ -40,7 +35,7 @@ class PhraseIndex:
         self.vocab_size, self._folder = vocab_size, generation.folder
         self._splits = [bytes.fromhex(shard.first_key) for shard in index.shards[1:]]
         self._shards = [open_shard(generation, shard) for shard in index.shards]
-        self._hot: dict[bytes, bytes] = {}
+        self.trie = Trie(Ragged.joined([], np.uint32))
         self._pages, self._entries = (
             sum(shard.size for shard in index.shards) // BLOCK_BYTES,
             generation.manifest.entries,
@@ -53,79 +48,67 @@ class PhraseIndex:
     def _affordable(self, dram_bytes: int) -> tuple[int, int]:
         """Counts the leaves, of which it holds all or none, and the hot keys that fit in the budget."""
         leaves = self._pages * (self._pages * BYTES_PER_LEAF <= dram_bytes)
-        return leaves, min((dram_bytes - leaves * BYTES_PER_LEAF) // _BYTES_PER_HOT_KEY, _MOST_HOT_KEYS, self._entries)
+        return leaves, min((dram_bytes - leaves * BYTES_PER_LEAF) // BYTES_PER_PHRASE, _MOST_HOT_KEYS, self._entries)
 
     def bytes_within(self, dram_bytes: int) -> int:
         leaves, hot_keys = self._affordable(dram_bytes)
-        return leaves * BYTES_PER_LEAF + hot_keys * _BYTES_PER_HOT_KEY
+        return leaves * BYTES_PER_LEAF + hot_keys * BYTES_PER_PHRASE
 
     @property
     def resident_bytes(self) -> int:
-        return len(self._leaves) * BYTES_PER_LEAF + len(self._hot) * _BYTES_PER_HOT_KEY
+        return len(self._leaves) * BYTES_PER_LEAF + len(self.trie) * BYTES_PER_PHRASE
 
     def hold(self, phrases: Ragged) -> None:
-        """Takes the tokens of the next phrases in ID order, until it has `hot_keys`."""
-        encoded, stops = (
-            encode_tokens(phrases.values, self.token_bytes).tobytes(),
-            (phrases.offsets * self.token_bytes).tolist(),
-        )
-        ids = np.arange(len(self._hot), min(len(self._hot) + len(stops) - 1, self.hot_keys), dtype=ID_DTYPE)
-        for value, start, stop in zip(ids.view("V4").tolist(), stops, stops[1:], strict=False):
-            self._hot[_HEADS[(stop - start) // self.token_bytes] + encoded[start:stop]] = value
+        """Takes the tokens of at least the first `hot_keys` phrases."""
+        self.trie = Trie(phrases.between(0, min(self.hot_keys, len(phrases.lengths))))
 
     def matches(self, tokens: Array, ends: Array) -> Array:
         """Finds the phrases that end at `ends`: `[i, n - 1]` is the ID of the last `n` tokens there, or -1."""
         is_boundary = (tokens < 0) | (tokens >= self.vocab_size)
         last_boundary = np.maximum.accumulate(np.where(is_boundary, np.arange(len(tokens)), -1))
         reaches, stops = np.minimum(ends - last_boundary[ends], self.longest), (ends + 1) * self.token_bytes
-        values = self.walk(Probe(encode_tokens(tokens, self.token_bytes).tobytes(), stops.tolist(), reaches.tolist()))
-        return np.where(values == MARKER, np.int64(-1), values).reshape(len(ends), self.longest)
+        hot, encoded = self.trie.matches(tokens, ends, reaches, self.longest), encode_tokens(tokens, self.token_bytes)
+        probe = encoded.tobytes(), stops.tolist(), (hot >= 0).sum(1).tolist(), reaches.tolist()
+        values = np.frombuffer(self.walk(probe), ID_DTYPE).reshape(hot.shape)
+        return np.where(values == MARKER, hot, values)
 
     def cold_pages(self, probe: Probe) -> list[tuple[int, int]]:
         """Lists the pages that `walk` may need, but for those of the rare names that go on past `max_order + 1`."""
-        encoded, width, hot = probe.encoded, self.token_bytes, self._hot
-        keys = [
-            key
-            for stop, reach in zip(probe.stops, probe.reaches, strict=True)
-            for length in range(1, min(reach, self.max_order + 1) + 1)
-            if (key := _HEADS[length] + encoded[stop - length * width : stop]) not in hot
-        ]
-        return self._leaves.pages(keys) if keys and self._leaves else []
+        (encoded, stops, depths, reaches), width, most = probe, self.token_bytes, self.max_order + 1
+        keys = []
+        for position, stop in enumerate(stops):
+            for length in range(depths[position] + 1, min(reaches[position], most) + 1):
+                keys.append(_HEADS[length] + encoded[stop - length * width : stop])
+        return self._leaves.pages_to_ask_for(keys) if keys and self._leaves else []
 
-    def walk(self, probe: Probe) -> Array:
-        """Returns the index's values for each position's last 1 to `longest` tokens, with markers for no phrase."""
-        encoded, width, splits, hot, order = (
-            probe.encoded,
-            self.token_bytes,
-            self._splits,
-            self._hot.get,
-            self.max_order,
-        )
-        shards = self._shards.copy()  # they stay open, even if another thread closes the table
+    def walk(self, probe: Probe) -> bytearray:
+        """Returns LMDB's values for each position's last 1 to `longest` tokens. All others are markers."""
+        encoded, stops, depths, reaches = probe
+        width, splits, order, longest = self.token_bytes, self._splits, self.max_order, self.longest
+        shards = self._shards[:]  # they stay open, even if another thread closes the table
         if not shards:
             raise Error("The table was closed while it was being read.")
         transactions: dict[int, lmdb.Transaction[bytes]] = {}
-        found = []
+        values = bytearray(_NO_ID * (len(stops) * longest))
         depth = next_stop = -1
-        for stop, reach in zip(probe.stops, probe.reaches, strict=True):
+        for position, stop in enumerate(stops):
+            reach = reaches[position]
             if stop == next_stop and depth + 1 < min(order, reach):  # an n-gram is kept only if its prefix is
                 reach = depth + 1
-            depth, next_stop = 0, stop + width
+            depth, next_stop = depths[position], stop + width
             while depth < reach:
                 key = _HEADS[depth + 1] + encoded[stop - (depth + 1) * width : stop]
-                if (value := hot(key)) is None:
-                    shard = bisect_right(splits, key)
-                    if shard not in transactions:
-                        transactions[shard] = shards[shard].environment.begin()
-                    if (value := transactions[shard].get(key)) is None:
-                        break
-                found.append(value)
+                shard = bisect_right(splits, key)
+                if shard not in transactions:
+                    transactions[shard] = shards[shard].environment.begin()
+                if (value := transactions[shard].get(key)) is None:
+                    break
+                if len(value) != _ID_BYTES:
+                    raise damaged(self._folder, "its index holds a value that is no phrase ID")
+                start = (position * longest + depth) * _ID_BYTES
+                values[start : start + _ID_BYTES] = value
                 depth += 1
-            found.append(_NO_IDS[self.longest - depth])
-        values = b"".join(found)
-        if len(values) != len(probe.stops) * self.longest * ID_DTYPE.itemsize:
-            raise damaged(self._folder, "its index holds a value that is no phrase ID")
-        return np.frombuffer(values, ID_DTYPE)
+        return values
 
     def close(self) -> None:
         close_shards(self._shards)

@@ -5,11 +5,13 @@ LMDB has no call for that, so its branch pages are read here. A wrong answer wou
 
 import os
 import struct
+import time
 from array import array
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 
 BYTES_PER_LEAF = 80
+_CACHED_SECONDS = 1.0  # for so long, a page that has been asked for is taken to be in the page cache
 
 # LMDB 0.9 on a 64-bit machine.
 _META = struct.Struct("<40xI44x6xH32xQ8xQ")  # page size; the main tree's depth and root; the transaction
@@ -21,6 +23,7 @@ class Leaves:
     def __init__(self, shards: Iterable[tuple[int, bytes]]) -> None:
         """Takes each shard's descriptor and first key."""
         self._fences: list[bytes] = []
+        self._asked, self._asked_since = set[tuple[int, int]](), 0.0
         self._descriptors, self._offsets, self._parents = array("i"), array("q"), array("q")
         for descriptor, first_key in shards:
             for fence, offset, parent in _leaves_of(descriptor, first_key):
@@ -32,12 +35,22 @@ class Leaves:
     def __len__(self) -> int:
         return len(self._fences)
 
-    def pages(self, keys: Iterable[bytes]) -> list[tuple[int, int]]:
-        """Lists the descriptor and offset of each page that holds or would hold a key, and of the branch above it."""
-        leaves = {bisect_right(self._fences, key, 1) - 1 for key in keys}
-        return list(
-            {(self._descriptors[leaf], pages[leaf]) for leaf in leaves for pages in (self._offsets, self._parents)}
-        )
+    def pages(self, keys: Iterable[bytes]) -> set[tuple[int, int]]:
+        """Finds the descriptor and offset of each page that holds or would hold a key, and of the branch above it."""
+        pages = set()
+        for key in keys:
+            leaf = bisect_right(self._fences, key, 1) - 1
+            pages.add((self._descriptors[leaf], self._offsets[leaf]))
+            pages.add((self._descriptors[leaf], self._parents[leaf]))
+        return pages
+
+    def pages_to_ask_for(self, keys: Iterable[bytes]) -> list[tuple[int, int]]:
+        """Lists those `pages` that it has not listed lately."""
+        if (now := time.monotonic()) > self._asked_since + _CACHED_SECONDS:
+            self._asked, self._asked_since = set(), now
+        pages = self.pages(keys) - self._asked
+        self._asked |= pages
+        return list(pages)
 
 
 def _leaves_of(descriptor: int, first_key: bytes) -> Iterator[tuple[bytes, int, int]]:

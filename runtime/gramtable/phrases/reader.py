@@ -10,7 +10,7 @@ from gramtable.storage.disk import Disk
 from gramtable.storage.reader import TableReader
 from gramtable.storage.stores import RecordStore, RowStore
 from gramtable.storage.tiers import Tiers
-from gramtable_schemas.arrays import Array
+from gramtable_schemas.arrays import Array, Ragged
 from gramtable_schemas.continuations import Continuations, decode_continuations
 from gramtable_schemas.errors import damaged
 from gramtable_schemas.held_out import decode_held_out
@@ -36,15 +36,17 @@ class PhraseReader(TableReader):
         self.continuation_store = RecordStore(stores["continuations"], disk)
         self.vector_store = RowStore(stores["vectors"], disk) if self.manifest.rows else None
         self.slot_map = self._slot_map(disk, len(self.vector_store or ()))
-        for frame in range(-(-self.index.hot_keys // FRAME_PHRASES)):
-            self.index.hold(self.frame(frame, uncached).tokens)
+        frames = [self.frame(frame, uncached).tokens for frame in range(-(-self.index.hot_keys // FRAME_PHRASES))]
+        self.index.hold(Ragged.joined(frames, np.uint32))
 
         ranked: list[Ranked] = [(self.continuation_store.blocks, self.continuation_store.first_records)]
         if vectors := self.vector_store:
             slot_map = self.slot_map  # `self` would make a cycle, and closing would not free the cache
             ranked.append((vectors.blocks, lambda blocks: slot_map.ids(vectors.first_records(blocks))))
         self.ranked_stores = ranked
-        return Tiers(disk, *self.plan(self.resources.dram_bytes))
+        slots, pinned = self.plan(self.resources.dram_bytes)
+        self.is_pinned_whole = pinned == [blocks for blocks, _ in ranked]
+        return Tiers(disk, slots, pinned)
 
     def plan(self, dram_bytes: int) -> Allotment:
         left = dram_bytes - self.index.bytes_within(dram_bytes // _INDEX_SHARE)

@@ -16,6 +16,7 @@ from gramtable_schemas.arrays import Array
 from gramtable_schemas.rows import RowFormat
 
 _LOADED_AT_ONCE = 4096
+_CPU = torch.device("cpu")
 _STREAMED = ("cuda", "xpu")  # the kinds of device that have streams and pinned memory
 
 
@@ -112,7 +113,7 @@ class DeviceTier:
 def upload(array: Array, device: torch.device) -> torch.Tensor:
     """Copies a small array to a device, in the current stream. From pinned memory, the host does not wait for that."""
     tensor = torch.from_numpy(array)
-    if device.type == "cpu":
+    if device == _CPU:
         return tensor
     return tensor.pin_memory().to(device, non_blocking=True) if device.type in _STREAMED else tensor.to(device)
 

@@ -2,10 +2,11 @@
 
 import threading
 import time
-from collections import Counter, deque
-from collections.abc import Collection, Sequence
+from array import array
+from collections import deque
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from gramtable.storage.policy import Policy
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.blocks import BLOCK_BYTES
 from gramtable_schemas.errors import Error
+
+Result = TypeVar("Result")
 
 _MOST_FLIGHTS = 4  # of prefetches
 
@@ -32,7 +35,7 @@ class Tiers:
         self._policy = Policy(slots, pinned)
         self._blocks = np.empty((slots, BLOCK_BYTES), np.uint8)
         self._bytes = self._blocks.reshape(-1).data
-        self._counts: Counter[str] = Counter()
+        self._counts = dict.fromkeys(("gpu", "dram", "ssd", "prefetched", "late", "dropped"), 0)
         self._stalled = 0.0
         self._lock = threading.Lock()
         self._reset()
@@ -57,14 +60,24 @@ class Tiers:
 
     def read(self, numbers: list[int]) -> Array:
         """Returns the blocks with these distinct, ascending numbers."""
+        return self.visit(numbers, self._copied)
+
+    def _copied(self, blocks: Array, slots: "array[int]") -> Array:
+        return blocks.take(slots, axis=0) if blocks is self._blocks else blocks
+
+    def visit(self, numbers: list[int], visitor: Callable[..., Result], *arguments: Any) -> Result:
+        """Calls `visitor` with an array that holds these blocks, their rows in it, and the arguments.
+
+        That array may be the cache itself, which is locked meanwhile. So the visitor must be quick, and keep no view.
+        """
         if self._flights:
             self._land_if_needed(numbers)
         with self._lock:
-            slots = list(map(self._policy.use, numbers))
+            slots = array("q", map(self._policy.use, numbers))
             misses = slots.count(-1)
             self._counts["dram"] += len(slots) - misses
             if not misses:
-                return self._blocks.take(slots, axis=0)
+                return visitor(self._blocks, slots, *arguments)
             blocks, found = np.empty((len(slots), BLOCK_BYTES), np.uint8), np.array(slots)
             blocks[found >= 0] = self._blocks[found[found >= 0]]
         started, places, done = time.perf_counter(), np.flatnonzero(found < 0), 0
@@ -77,7 +90,7 @@ class Tiers:
         with self._lock:
             self._counts["ssd"] += misses
             self._stalled += time.perf_counter() - started
-        return blocks
+        return visitor(blocks, array("q", range(len(blocks))), *arguments)
 
     def prefetch(self, numbers: list[int], most: int | None = None) -> None:
         """Starts reading distinct blocks, the most useful first. Those past `most` or the cache's room are dropped."""

@@ -100,7 +100,10 @@ class Attachment:
 
 def _cache_among(values: Any) -> Any:
     """Finds the cache by its type, because its name differs between models and versions of transformers."""
-    return next((value for value in values.values() if isinstance(value, Cache)), None)
+    for value in values.values():
+        if isinstance(value, Cache):
+            return value
+    return None
 
 
 def _kept_positions(keep: int | torch.Tensor, batch: int, new: int) -> Array | slice:

@@ -47,7 +47,7 @@ class Guessing(Method):
             self._exit_head = torch.from_numpy(calibration.arrays["exit_head"]).to(self._embeddings.device)
 
     def blocks(self, step: Step) -> list[int]:
-        return step.once(continuation_blocks)
+        return list(step.once(continuation_blocks).tolist())
 
     def hook_into(self, hooks: Hooks) -> None:
         hooks.watch_layer(self._layer, self._guess)
@@ -70,7 +70,7 @@ class Guessing(Method):
         ranked = np.lexsort((candidates, -probabilities, rows))
         top = ranked[np.arange(len(rows)) - rows.searchsorted(rows) < self._top_k]
 
-        contexts = step.contexts[step.kept][evidence.positions[live][top]]
+        contexts = step.kept_contexts[evidence.positions[live][top]]
         following = step.memory.begin(np.column_stack([contexts, candidates[top]]), prefetch=False)
         following.prefetch_index()
         step.results[self] = _Guess(following, probabilities[top])

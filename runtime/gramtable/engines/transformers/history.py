@@ -10,7 +10,7 @@ import torch
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.keys import BOUNDARY
 
-_TOKENS = "_gramtable_tokens"
+_TOKENS, _IS_RECURRENT = "_gramtable_tokens", "_gramtable_is_recurrent"
 _MOVES = ("reorder_cache", "batch_select_indices", "batch_repeat_interleave", "crop")
 
 
@@ -42,7 +42,13 @@ def remember(cache: Any, tokens: Array) -> None:
     if not hasattr(cache, _TOKENS):
         for method in _MOVES:
             setattr(cache, method, _Move(cache, method))
+        setattr(cache, _IS_RECURRENT, _is_recurrent(cache))
     setattr(cache, _TOKENS, tokens)
+
+
+def _is_recurrent(cache: Any) -> bool:
+    noted: bool | None = getattr(cache, _IS_RECURRENT, None)
+    return bool(cache.layers) and all(cache.is_linear) if noted is None else noted
 
 
 def cached_tokens(cache: Any, batch: int, new: int, mask: Any) -> Array:
@@ -52,7 +58,7 @@ def cached_tokens(cache: Any, batch: int, new: int, mask: Any) -> Array:
         known = np.empty((batch, 0), np.int64)
     if cache is None:
         length = mask.shape[1] - new if isinstance(mask, torch.Tensor) and mask.ndim == 2 else 0
-    elif cache.layers and all(cache.is_linear):  # recurrent states have no length
+    elif _is_recurrent(cache):  # recurrent states have no length
         return known if cache.has_previous_state() else known[:, :0]
     else:
         length = int(cache.get_seq_length())
@@ -77,4 +83,4 @@ def text_tokens(input_ids: torch.Tensor, mask: Any, cached: int) -> Array:
         # `generate` expands the mask for a static cache. Padding is what may not attend to itself.
         own = mask[:, 0].diagonal(cached, -2, -1).to(input_ids.device)
         input_ids = input_ids.masked_fill(own < 0 if own.is_floating_point() else own == 0, BOUNDARY)
-    return input_ids.cpu().numpy()
+    return (input_ids if input_ids.is_cpu else input_ids.cpu()).numpy()

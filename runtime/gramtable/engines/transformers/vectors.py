@@ -1,13 +1,11 @@
 """The methods that add a phrase's vector to the hidden state: ours, and TF-Engram's."""
 
-from typing import Any
-
 import numpy as np
 import torch
 
 from gramtable.decoding.memory import Memory
 from gramtable.decoding.step import Method, Step
-from gramtable.decoding.vectors import Rows, all_slots, locate_rows, longest_slots, read_rows
+from gramtable.decoding.vectors import Rows, all_slots, locate_rows, longest_slots, read_rows, weigh_vectors
 from gramtable.engines.transformers.hooks import ForwardPass, Hooks
 from gramtable.engines.transformers.ngm import gated_sum
 from gramtable.engines.transformers.setup import Setup
@@ -43,39 +41,35 @@ class VectorMap:
         return tier.locate(rows) if tier else Wanted(rows, rows, self._store.locate(np.array(rows, np.int64)))
 
     def blocks(self, step: Step) -> list[int]:
-        located = step.once(self._locate)
-        return located.location.blocks if isinstance(located, Wanted) else located.blocks
+        _, located = step.once(self._locate)
+        return located.location.blocks if isinstance(located, Wanted) else located.numbers.tolist()
 
-    def _locate(self, step: Step) -> Rows | Wanted:
-        slots = step.once(self._slots).reshape(-1)
-        return self.absent(step.memory, slots) if self._has_tier else locate_rows(self._store, slots)
+    def _locate(self, step: Step) -> tuple[Array, Rows | Wanted]:
+        slots = self._slots(step)
+        flat = slots if slots.ndim == 1 else slots.reshape(-1)
+        return slots, self.absent(step.memory, flat) if self._has_tier else locate_rows(self._store, flat)
 
-    def mapped(self, step: Step) -> tuple[torch.Tensor, torch.Tensor] | None:
-        """Returns each position's mapped vector and its scale: the trust, or 0 if it has none. None if none has one."""
-        return step.once(self._map)
-
-    def _map(self, step: Step) -> tuple[torch.Tensor, torch.Tensor] | None:
-        slots = step.once(self._slots)
-        has_vector: Any = slots >= 0
-        if not has_vector.any():
+    def mapped(self, step: Step) -> torch.Tensor | None:
+        """Returns each position's mapped vector times the trust, or zeros if it has none. None if none has one."""
+        slots, located = step.once(self._locate)
+        shares, scales, count = weigh_vectors(slots if slots.ndim == 2 else slots[:, None], step.trust)
+        if not count:
             return None
-        vectors = decode_rows(self._rows(step), self._format)
-        if slots.ndim == 2:
-            lengths, has_vector = has_vector * np.arange(1, slots.shape[1] + 1), has_vector.any(1)
-            shares = (lengths / np.maximum(lengths.sum(1, keepdims=True), 1)).astype(np.float32)
-            vectors = (upload(shares[..., None], self._device) * vectors.unflatten(0, slots.shape)).sum(1)
-        scales = upload((step.trust * has_vector)[:, None], self._device)
-        return torch.addmm(self._constant, vectors, self._linear), scales
-
-    def _rows(self, step: Step) -> torch.Tensor:
-        located = step.once(self._locate)
         if isinstance(located, Rows):
-            return upload(read_rows(step, self._store, located), self._device)
+            rows = upload(read_rows(step, self._store, located), self._device)
+        else:
+            rows = self._from_tier(step, slots, located)
+        vectors = decode_rows(rows, self._format)
+        if slots.ndim == 2:
+            vectors = (upload(shares, self._device) * vectors.unflatten(0, slots.shape)).sum(1)
+        return torch.addmm(self._constant, vectors, self._linear).mul_(upload(scales, self._device))
+
+    def _from_tier(self, step: Step, slots: Array, wanted: Wanted) -> torch.Tensor:
         tier = self._tier(step.memory)
         assert tier
-        rows, order = tier.gather(located, step)
+        rows, order = tier.gather(wanted, step)
         places = dict(zip(order, range(len(order)), strict=True))
-        chosen = [places.get(slot, 0) for slot in step.once(self._slots).ravel().tolist()]
+        chosen = [places.get(slot, 0) for slot in slots.ravel().tolist()]
         return rows.index_select(0, tier.upload(np.array(chosen)))
 
 
@@ -113,9 +107,8 @@ class Vectors(VectorMethod):
             hooks.after_layer(self._layer, self._inject)
 
     def _inject(self, forward: ForwardPass, hidden: torch.Tensor) -> torch.Tensor:
-        if not (mapped := self.vector_map and self.vector_map.mapped(forward.step)):
+        if not self.vector_map or (correction := self.vector_map.mapped(forward.step)) is None:
             return hidden
-        correction = torch.mul(*mapped)
         if self._layer is None and not isinstance(forward.step.kept, slice):
             correction = correction[forward.step.kept]
         return hidden + correction.to(hidden).view_as(hidden)
@@ -139,5 +132,5 @@ class TFEngramInjection(VectorMethod):
             hooks.after_layer(layer, self._inject)
 
     def _inject(self, forward: ForwardPass, hidden: torch.Tensor) -> torch.Tensor:
-        mapped = self.vector_map.mapped(forward.step)
-        return gated_sum(hidden, [torch.mul(*mapped)], self._strength) if mapped else hidden
+        mapped = forward.step.once(self.vector_map.mapped)
+        return hidden if mapped is None else gated_sum(hidden, [mapped], self._strength)
