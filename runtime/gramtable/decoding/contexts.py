@@ -37,10 +37,13 @@ def contexts_at(tokens: Array, ends: Array, position_ids: Array | None = None) -
 
 @kernel
 def trust_in(contexts: Ints2D, affinity: Shorts) -> Array:
-    """Computes the back-off gate for each context. `affinity` is what each token adds to the gate's log odds."""
+    """Computes the back-off gate for each context. `affinity` is what each token adds to the gate's log odds.
+
+    With no affinities the table is trusted everywhere.
+    """
     count, length = contexts.shape
-    trust = np.empty(count, np.float32)
-    for position in range(count):
+    trust = np.ones(count, np.float32)
+    for position in range(count if len(affinity) else 0):
         total = 0
         for token in contexts[position, max(0, length - _TRUST_TOKENS) :]:
             if 0 <= token < len(affinity):

@@ -4,8 +4,23 @@ from typing import Any
 
 import numpy as np
 
-from gramtable.decoding.evidence import continuation_blocks, gather_evidence
-from gramtable.decoding.memory import Memory
+from gramtable.decoding.compiling import (
+    Bytes2D,
+    Floats,
+    Floats2D,
+    Ints,
+    Ints2D,
+    Layout,
+    Malformed,
+    Shorts,
+    WritableFloats2D,
+    WritableHashes,
+    kernel,
+)
+from gramtable.decoding.contexts import trust_in
+from gramtable.decoding.evidence import blocks_of, compute_evidence, continuation_blocks, gather_evidence
+from gramtable.decoding.matching import match_contexts
+from gramtable.decoding.memory import WHOLE, Memory
 from gramtable.decoding.scorer import cautious_weights, correct_logits, weight_rows
 from gramtable.decoding.step import Method, Step
 from gramtable_schemas.errors import Error, damaged
@@ -17,23 +32,59 @@ class Continuations(Method):
         self._weights = cautious_weights(max_order) if weights is None else np.ascontiguousarray(weights, np.float32)
         if self._weights.shape[:-1] != (weight_rows(max_order),):
             raise damaged(memory.reader.path, "its calibration's scorer is for other orders than its index has")
+        self._model = memory.affinity, memory.frequencies, memory.bias, self._weights, memory.stop_tokens
         self._device_scorers: dict[Any, Any] = {}
 
     def blocks(self, step: Step) -> list[int]:
         return list(step.once(continuation_blocks).tolist())
 
     def correct(self, step: Step, logits: Any) -> None:
-        memory, evidence, trust = step.memory, step.once(gather_evidence), step.kept_trust
-        if logits.shape != (shape := (len(trust), memory.vocab_size)):
+        memory, reader, contexts = step.memory, step.reader, step.kept_contexts
+        if logits.shape != (shape := (len(contexts), memory.vocab_size)):
             raise Error(f"This step is for logits of the shape {list(shape)}, not {list(logits.shape)}.")
-        if isinstance(logits, np.ndarray):
-            positions, tokens, _, features, ceilings = evidence
-            correct_logits(
-                logits, trust, positions, tokens, features, ceilings, memory.bias, self._weights, memory.stop_tokens
-            )
-            return
+        if not isinstance(logits, np.ndarray):
+            self._correct_on_device(step, logits)
+        elif reader.is_pinned_whole and memory.view is WHOLE:
+            store = reader.pinned_stores[0], reader.continuation_store.record_offsets
+            _mapped = reader.index.open_shards()
+            try:
+                hits = _correct_at_once(logits, contexts, memory.misses, *self._model, *store, reader.index.layout)
+            except Malformed as error:
+                raise damaged(reader.path, str(error)) from None
+            reader.tiers.count_hits("dram", hits)
+        else:
+            positions, tokens, _, features, ceilings = step.once(gather_evidence)
+            candidates = step.trust[step.kept], positions, tokens, features, ceilings
+            correct_logits(logits, *candidates, memory.bias, self._weights, memory.stop_tokens)
+
+    def _correct_on_device(self, step: Step, logits: Any) -> None:
         if (device := logits.device) not in self._device_scorers:
             from gramtable.decoding.device import DeviceScorer
 
+            memory = step.memory
             self._device_scorers[device] = DeviceScorer(memory.bias, self._weights, memory.stop_tokens, device)
-        self._device_scorers[device].correct(logits, trust, evidence)
+        self._device_scorers[device].correct(logits, step.trust[step.kept], step.once(gather_evidence))
+
+
+@kernel
+def _correct_at_once(
+    logits: WritableFloats2D,
+    contexts: Ints2D,
+    misses: WritableHashes,
+    affinity: Shorts,
+    frequencies: Floats,
+    bias: Floats,
+    weights: Floats2D,
+    stop_tokens: Ints,
+    blocks: Bytes2D,
+    record_offsets: Ints,
+    layout: Layout,
+) -> int:
+    """Runs the whole step on a store that is all in DRAM, so that no books are kept. Counts the blocks that it read."""
+    trust, by_order = trust_in(contexts, affinity), match_contexts(contexts, misses, layout)[1]
+    numbers = blocks_of(by_order, record_offsets, 0)
+    positions, tokens, _, features, ceilings = compute_evidence(
+        blocks, numbers, numbers, record_offsets, 0, by_order, contexts, trust, frequencies, bias
+    )
+    correct_logits(logits, trust, positions, tokens, features, ceilings, bias, weights, stop_tokens)
+    return len(numbers)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gramtable.decoding.compiling import Bytes2D, Floats, Ints, Ints2D, Malformed, Slots, kernel
+from gramtable.decoding.compiling import Bytes2D, Floats, Ints, Ints2D, Malformed, kernel
 from gramtable.decoding.contexts import CONTEXT_TOKENS
 from gramtable.decoding.step import Step
 from gramtable_schemas.arrays import Array
@@ -35,16 +35,16 @@ def feature_count(max_order: int) -> int:
 def continuation_blocks(step: Step) -> Array:
     """Finds the blocks that hold the continuations of the step's phrases."""
     store = step.reader.continuation_store
-    return _blocks_of(step.ids_by_order, store.record_offsets, store.blocks.start)
+    return blocks_of(step.ids_by_order, store.record_offsets, store.blocks.start)
 
 
 def gather_evidence(step: Step) -> Evidence:
     """Reads the continuations of the step's phrases, and computes the candidates' features."""
     memory, store, numbers = step.memory, step.reader.continuation_store, step.once(continuation_blocks)
     records = numbers, store.record_offsets, store.blocks.start, step.ids_by_order
-    text = step.kept_contexts, step.kept_trust, memory.frequencies, memory.bias
+    text = step.kept_contexts, step.trust[step.kept], memory.frequencies, memory.bias
     try:
-        return Evidence(*step.visit(numbers.tolist(), _gather, *records, *text))
+        return Evidence(*step.visit(numbers.tolist(), compute_evidence, *records, *text))
     except Malformed as error:
         raise damaged(step.reader.path, str(error)) from None
 
@@ -60,7 +60,7 @@ def _block_of(number: int, offsets: Ints) -> int:
 
 
 @kernel
-def _blocks_of(ids: Ints2D, record_offsets: Ints, first_block: int) -> Array:
+def blocks_of(ids: Ints2D, record_offsets: Ints, first_block: int) -> Array:
     """Finds the IDs' distinct blocks. No continuation record is large enough to take two."""
     blocks, count = np.empty(ids.size, np.int64), 0
     for phrase in ids.flat:
@@ -80,7 +80,7 @@ def _record_end(blocks: Bytes2D, row: int, place: int) -> int:
 
 @kernel
 def _record_span(
-    phrase: int, blocks: Bytes2D, rows: Slots, numbers: Ints, offsets: Ints, first_block: int
+    phrase: int, blocks: Bytes2D, rows: Ints, numbers: Ints, offsets: Ints, first_block: int
 ) -> tuple[int, int, int]:
     """Finds a phrase's record: its row in `blocks`, and its start and end there. `numbers` are those of the `rows`."""
     block = _block_of(phrase, offsets)
@@ -119,9 +119,9 @@ def _slot_of(token: int, slots: Ints, tokens: Ints, first: int) -> int:
 
 
 @kernel
-def _gather(
+def compute_evidence(
     blocks: Bytes2D,
-    rows: Slots,
+    rows: Ints,
     numbers: Ints,
     record_offsets: Ints,
     first_block: int,

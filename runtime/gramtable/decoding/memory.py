@@ -43,7 +43,7 @@ class Memory:
         self.methods: list[Method] = []
         self.frequencies = _resized(arrays.get("frequencies"), vocab_size, 1 / vocab_size)
         self.bias = _resized(arrays.get("bias"), vocab_size, 0)
-        self.affinity = arrays["affinity"].astype(np.int16).ravel() if back_off and "affinity" in arrays else None
+        self.affinity = np.ravel(arrays.get("affinity", ()) if back_off else ()).astype(np.int16)
         self.stop_tokens = np.array(sorted({token for token in stop_tokens if 0 <= token < vocab_size}), np.int64)
         self.misses = np.zeros(MISSES, np.uint64)
 

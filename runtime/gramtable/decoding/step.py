@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from gramtable.decoding.contexts import trust_in
-from gramtable.decoding.matching import match_hot, merge_matches
+from gramtable.decoding.matching import cold_pages, match
 from gramtable_schemas.arrays import Array
 
 if TYPE_CHECKING:
@@ -39,12 +39,7 @@ class Step:
 
     def __init__(self, memory: "Memory", contexts: Array, kept: Array | slice) -> None:
         self.memory, self.reader, self.contexts, self.kept = memory, memory.open_reader(), contexts, kept
-        affinity = memory.affinity
-        self.trust = np.ones(len(contexts), np.float32) if affinity is None else trust_in(contexts, affinity)
-        self.kept_contexts, self.kept_trust = contexts, self.trust
-        if kept is not EVERY_POSITION:
-            self.kept_contexts, self.kept_trust = contexts[kept], self.trust[kept]
-        self._by_length, self._probe = match_hot(self.reader.index, contexts, memory.misses)
+        self.kept_contexts = contexts if kept is EVERY_POSITION else contexts[kept]
         self.results: dict[Any, Any] = {}  # of lookups, and what a method keeps for later in the step
         self._ids: tuple[Array, Array] | None = None
         self._has_asked = self.reader.is_pinned_whole  # then there is nothing to ask for
@@ -54,6 +49,11 @@ class Step:
         results = self.results
         result: Result = results[lookup] if lookup in results else results.setdefault(lookup, lookup(self))
         return result
+
+    @property
+    def trust(self) -> Array:
+        """Computes the back-off gate for each context."""
+        return trust_in(self.contexts, self.memory.affinity)
 
     @property
     def ids_by_length(self) -> Array:
@@ -66,8 +66,7 @@ class Step:
         return (self._ids or self._walk())[1]
 
     def _walk(self) -> tuple[Array, Array]:
-        index, by_length = self.reader.index, self._by_length
-        by_order = merge_matches(by_length, index.walk(self._probe), self.contexts, self.memory.misses, index.max_order)
+        by_length, by_order = match(self.reader.index, self.contexts, self.memory.misses)
         if self.kept is not EVERY_POSITION:
             by_order = by_order[self.kept]
         view = self.memory.view.ids_by_order
@@ -76,7 +75,7 @@ class Step:
 
     def prefetch_index(self) -> None:
         """Starts reading the index's pages, so that a later `prefetch` need not wait for them."""
-        self.reader.tiers.disk.touch(self.reader.index.cold_pages(self._probe))
+        self.reader.tiers.disk.touch(cold_pages(self.reader.index, self.contexts, self.memory.misses))
 
     def prefetch(self) -> None:
         """Finds the phrases, and starts reading their records."""

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gramtable.decoding.compiling import Bytes2D, Floats, Ints, Ints2D, Slots, Words, kernel
+from gramtable.decoding.compiling import Bytes2D, Floats, Ints, Ints2D, Words, kernel
 from gramtable.decoding.step import Step
 from gramtable.storage.stores import RowStore
 from gramtable_schemas.arrays import Array
@@ -95,7 +95,7 @@ def _locate(
 
 
 @kernel
-def _copy_rows(blocks: Bytes2D, slots: Slots, numbers: Ints, addresses: Ints, row_bytes: int) -> Array:
+def _copy_rows(blocks: Bytes2D, slots: Ints, numbers: Ints, addresses: Ints, row_bytes: int) -> Array:
     """Copies rows out of `blocks`, where `slots` are the places of those with these ascending `numbers`."""
     rows = np.zeros((len(addresses), row_bytes), np.uint8)
     for position, address in enumerate(addresses):

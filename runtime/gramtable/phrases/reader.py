@@ -45,8 +45,10 @@ class PhraseReader(TableReader):
             ranked.append((vectors.blocks, lambda blocks: slot_map.ids(vectors.first_records(blocks))))
         self.ranked_stores = ranked
         slots, pinned = self.plan(self.resources.dram_bytes)
-        self.is_pinned_whole = pinned == [blocks for blocks, _ in ranked]
-        return Tiers(disk, slots, pinned)
+        tiers, self.is_pinned_whole = Tiers(disk, slots, pinned), pinned == [blocks for blocks, _ in ranked]
+        # The continuations' blocks, and then any vectors'.
+        self.pinned_stores = [tiers.pinned(blocks) for blocks in pinned if self.is_pinned_whole]
+        return tiers
 
     def plan(self, dram_bytes: int) -> Allotment:
         left = dram_bytes - self.index.bytes_within(dram_bytes // _INDEX_SHARE)

@@ -70,7 +70,7 @@ class DeviceTier:
             slots = {row: slot for row in wanted.rows if (slot := self._policy.use(row)) >= 0}
             held = self._in_turn()[self.upload(np.array(list(slots.values())))] if slots else None
         absent = [row for row in wanted.rows if row not in slots]
-        self._tiers.count_gpu_hits(len(slots))
+        self._tiers.count_hits("gpu", len(slots))
         if held is not None and not absent:
             return held, list(slots)
         location = wanted.location if absent == wanted.absent else self._store.locate(np.array(absent, np.int64))

@@ -102,7 +102,7 @@ class Disk:
         except Closed as error:
             raise Error(f"The table {self._generation.folder.parent} was closed while it was being read.") from error
 
-    def touch(self, places: Sequence[tuple[int, int]]) -> None:
+    def touch(self, places: Sequence[Sequence[int]]) -> None:
         """Starts bringing the pages at these descriptors and offsets into the system's cache."""
         for first in range(0, len(places), DEPTH):
             self._submit([(*place, 0, 1) for place in places[first : first + DEPTH]], self._scrap)

@@ -2,7 +2,6 @@
 
 import threading
 import time
-from array import array
 from collections import deque
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
@@ -62,7 +61,7 @@ class Tiers:
         """Returns the blocks with these distinct, ascending numbers."""
         return self.visit(numbers, self._copied)
 
-    def _copied(self, blocks: Array, slots: "array[int]") -> Array:
+    def _copied(self, blocks: Array, slots: Array) -> Array:
         return blocks.take(slots, axis=0) if blocks is self._blocks else blocks
 
     def visit(self, numbers: list[int], visitor: Callable[..., Result], *arguments: Any) -> Result:
@@ -73,11 +72,11 @@ class Tiers:
         if self._flights:
             self._land_if_needed(numbers)
         with self._lock:
-            slots = array("q", map(self._policy.use, numbers))
+            slots = list(map(self._policy.use, numbers))
             misses = slots.count(-1)
             self._counts["dram"] += len(slots) - misses
             if not misses:
-                return visitor(self._blocks, slots, *arguments)
+                return visitor(self._blocks, np.array(slots, np.int64), *arguments)
             blocks, found = np.empty((len(slots), BLOCK_BYTES), np.uint8), np.array(slots)
             blocks[found >= 0] = self._blocks[found[found >= 0]]
         started, places, done = time.perf_counter(), np.flatnonzero(found < 0), 0
@@ -90,7 +89,7 @@ class Tiers:
         with self._lock:
             self._counts["ssd"] += misses
             self._stalled += time.perf_counter() - started
-        return visitor(blocks, array("q", range(len(blocks))), *arguments)
+        return visitor(blocks, np.arange(len(blocks)), *arguments)
 
     def prefetch(self, numbers: list[int], most: int | None = None) -> None:
         """Starts reading distinct blocks, the most useful first. Those past `most` or the cache's room are dropped."""
@@ -179,9 +178,15 @@ class Tiers:
                 self._policy.clear()
                 raise
 
-    def count_gpu_hits(self, rows: int) -> None:
+    def pinned(self, numbers: range) -> Array:
+        """Returns pinned blocks in place. They never change, so they can be read with no lock."""
+        first = self._policy.use(numbers.start)
+        return self._blocks[first : first + len(numbers)]
+
+    def count_hits(self, tier: str, hits: int) -> None:
+        """Counts what was found without a call of `read` or `visit`."""
         with self._lock:
-            self._counts["gpu"] += rows
+            self._counts[tier] += hits
 
     @property
     def resident_bytes(self) -> int:
