@@ -7,7 +7,17 @@ rest of the step. They read a page only through slices, which can't leave it.
 import numpy as np
 from numba import carray
 
-from gramtable.decoding.compiling import Bytes, Ints, Ints2D, Layout, Malformed, Words, WritableHashes, kernel, pointer_to
+from gramtable.decoding.compiling import (
+    Bytes,
+    Ints,
+    Ints2D,
+    Layout,
+    Malformed,
+    Words,
+    WritableHashes,
+    kernel,
+    pointer_to,
+)
 from gramtable.phrases.index import PhraseIndex
 from gramtable.phrases.pages import FLAGS_AT, KEY_AT, KEY_SIZE_AT, LEAF_FLAG, POINTERS_AT, POINTERS_END_AT
 from gramtable.phrases.trie import ROOT, TOKEN_BITS

@@ -1,4 +1,8 @@
-"""Corrects logits on the CPU: by a bias for every token, and then by a small network for the table's candidates."""
+"""Corrects logits on the CPU: by a bias for every token, and then by a small network for the table's candidates.
+
+Probabilities are summed in float32 and in torch's order. Where the candidates hold nearly all of the probability, the
+rest is mostly rounding, and any other sum would move their logits by up to 4e-3 from those that torch gives.
+"""
 
 import math
 
@@ -59,10 +63,7 @@ def _add_bias(logits: WritableFloats, bias: Floats, trust: float) -> float:
 
 @kernel
 def _log_sum_exp(logits: Floats, highest: float) -> float:
-    """Sums as torch's `log_softmax` does: in float32, with a running sum for each lane.
-
-    Where the candidates hold nearly all the probability, a more exact sum would change their scores by up to 4e-3.
-    """
+    """Computes it for the logits less the highest, with a running sum for each lane, as torch's `log_softmax` does."""
     sums = np.zeros(_LANES + _SUMMED_AT_ONCE, np.float32)
     for first in range(0, len(logits), _SUMMED_AT_ONCE):
         some = logits[first : first + _SUMMED_AT_ONCE]
@@ -73,7 +74,7 @@ def _log_sum_exp(logits: Floats, highest: float) -> float:
     total = 0.0
     for lane in range(_LANES):
         total += sums[lane]
-    return highest + math.log(total)
+    return np.float32(math.log(total))  # type: ignore[return-value]
 
 
 @kernel
@@ -107,7 +108,8 @@ def correct_logits(
     """Changes `[positions, vocabulary]` logits in place. The tokens are those of `Evidence`, for this vocabulary."""
     if logits.shape != (len(trust), len(bias)) or len(weights) != features.shape[1] + 4:
         raise ValueError("the logits or the weights don't fit the evidence")
-    log_probs, units, stop = np.empty(len(tokens)), np.empty(weights.shape[1], np.float32), 0
+    log_probs, probabilities = np.empty(len(tokens), np.float32), np.empty(len(tokens), np.float32)
+    units, stop = np.empty(weights.shape[1], np.float32), 0
     for position in range(len(logits)):
         row, first = logits[position], stop
         highest = _add_bias(row, bias, trust[position])
@@ -115,17 +117,18 @@ def correct_logits(
             stop += 1
         if stop == first:
             continue
-        log_total, rest, growth = _log_sum_exp(row, highest), 1 + LEAST_REST, 1.0
-        for candidate in range(first, stop):
-            log_prob = row[tokens[candidate]] - log_total
+        log_total, rest, growth = _log_sum_exp(row, highest), np.float32(1 + LEAST_REST), 1.0
+        for candidate in first + np.argsort(tokens[first:stop]):
+            log_prob = float(np.float32(row[tokens[candidate]] - highest)) - float(log_total)
             log_probs[candidate] = log_prob if log_prob > LEAST_LOG_PROB else LEAST_LOG_PROB
-            rest -= math.exp(log_probs[candidate])
+            probabilities[candidate] = math.exp(log_probs[candidate])
+            rest -= probabilities[candidate]
         log_rest = math.log(rest)
         for candidate in range(first, stop):
             score = _score(features[candidate], log_probs[candidate], log_rest, weights, units)
             change = min(trust[position] * score, ceilings[candidate])
             row[tokens[candidate]] += change
-            growth += math.exp(log_probs[candidate] + change) - math.exp(log_probs[candidate])
+            growth += math.exp(log_probs[candidate] + change) - probabilities[candidate]
         # A table does not record where its documents end, so it must not talk the model out of stopping.
         for token in stop_tokens:
             row[token] += math.log(max(growth, LEAST_GROWTH))

@@ -4,11 +4,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gramtable.decoding.compiling import Bytes2D, Floats, Ints, Ints2D, Words, kernel
+from gramtable.decoding.compiling import (
+    Bytes2D,
+    Floats,
+    Ints,
+    Ints2D,
+    Layout,
+    Malformed,
+    Shorts,
+    Words,
+    WritableHashes,
+    kernel,
+)
+from gramtable.decoding.contexts import trust_in
+from gramtable.decoding.matching import match_contexts
 from gramtable.decoding.step import Step
 from gramtable.storage.stores import RowStore
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.blocks import BLOCK_BYTES
+from gramtable_schemas.errors import damaged
 
 
 class Rows(NamedTuple):
@@ -35,13 +49,27 @@ def _slots_of(step: Step, ids: Array) -> Array:
 
 
 def locate_rows(store: RowStore, slots: Array) -> Rows:
-    geometry = store.shard_rows, store.shard_blocks, store.row_bytes, store.rows_per_extent, store.blocks_per_extent
-    return Rows(*_locate(slots, *geometry))
+    return Rows(*_locate(slots, *store.geometry))
 
 
 def read_rows(step: Step, store: RowStore, rows: Rows) -> Array:
     """Returns the rows' bytes, with zeros for -1."""
     return step.visit(rows.numbers.tolist(), _copy_rows, rows.numbers, rows.addresses, store.row_bytes)
+
+
+def read_longest_at_once(step: Step, store: RowStore) -> tuple[Array, Array, int]:
+    """Reads the `longest_slots` of a table that is pinned whole. Returns their bytes, scales and count."""
+    memory, reader, slot_map = step.memory, step.reader, step.reader.slot_map
+    text, slots = (step.contexts, memory.misses, memory.affinity), (slot_map.sorted_ids, slot_map.sorted_slots)
+    _mapped = reader.index.open_shards()
+    try:
+        rows, scales, count, hits = _read_at_once(
+            *text, reader.index.layout, *slots, reader.pinned_stores[1], *store.geometry
+        )
+    except Malformed as error:
+        raise damaged(reader.path, str(error)) from None
+    reader.tiers.count_hits("dram", hits)
+    return rows, scales, count
 
 
 @kernel
@@ -107,3 +135,27 @@ def _copy_rows(blocks: Bytes2D, slots: Ints, numbers: Ints, addresses: Ints, row
             for byte in range(min(len(source), len(row))):
                 row[byte] = source[byte]
     return rows
+
+
+@kernel
+def _read_at_once(
+    contexts: Ints2D,
+    misses: WritableHashes,
+    affinity: Shorts,
+    layout: Layout,
+    listed_ids: Words,
+    listed_slots: Words,
+    blocks: Bytes2D,
+    shard_rows: Ints,
+    shard_blocks: Ints,
+    row_bytes: int,
+    rows_per_extent: int,
+    blocks_per_extent: int,
+) -> tuple[Array, Array, int, int]:
+    slots = _last_slots(match_contexts(contexts, misses, layout)[0], listed_ids, listed_slots, shard_rows[-1])
+    addresses, numbers = _locate(slots, shard_rows, shard_blocks, row_bytes, rows_per_extent, blocks_per_extent)
+    places = numbers - shard_blocks[0]
+    if len(places) and places[-1] >= len(blocks):
+        raise Malformed("its vectors have more rows than their blocks can hold")
+    _, scales, count = weigh_vectors(slots.reshape(-1, 1), trust_in(contexts, affinity))
+    return _copy_rows(blocks, places, numbers, addresses, row_bytes), scales, count, len(numbers)

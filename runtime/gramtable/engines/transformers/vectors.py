@@ -3,9 +3,17 @@
 import numpy as np
 import torch
 
-from gramtable.decoding.memory import Memory
+from gramtable.decoding.memory import WHOLE, Memory
 from gramtable.decoding.step import Method, Step
-from gramtable.decoding.vectors import Rows, all_slots, locate_rows, longest_slots, read_rows, weigh_vectors
+from gramtable.decoding.vectors import (
+    Rows,
+    all_slots,
+    locate_rows,
+    longest_slots,
+    read_longest_at_once,
+    read_rows,
+    weigh_vectors,
+)
 from gramtable.engines.transformers.hooks import ForwardPass, Hooks
 from gramtable.engines.transformers.ngm import gated_sum
 from gramtable.engines.transformers.setup import Setup
@@ -29,6 +37,7 @@ class VectorMap:
         on_device = torch.from_numpy(affine).to(head.device)
         self._linear, self._constant = on_device[:-1], on_device[-1]
         self._has_tier = reader.resources.gpu_bytes > 0
+        self._is_at_once = reader.is_pinned_whole and setup.memory.view is WHOLE and not (weighted or self._has_tier)
         self._tier(setup.memory)  # now, so that no step waits for it to be filled
 
     def _tier(self, memory: Memory) -> DeviceTier | None:
@@ -51,23 +60,27 @@ class VectorMap:
 
     def mapped(self, step: Step) -> torch.Tensor | None:
         """Returns each position's mapped vector times the trust, or zeros if it has none. None if none has one."""
+        if self._is_at_once:
+            rows, scales, count = read_longest_at_once(step, self._store)
+            return self._map(decode_rows(upload(rows, self._device), self._format), scales) if count else None
         slots, located = step.once(self._locate)
         shares, scales, count = weigh_vectors(slots if slots.ndim == 2 else slots[:, None], step.trust)
         if not count:
             return None
-        if isinstance(located, Rows):
-            rows = upload(read_rows(step, self._store, located), self._device)
-        else:
-            rows = self._from_tier(step, slots, located)
-        vectors = decode_rows(rows, self._format)
+        vectors = decode_rows(self._rows(step, slots, located), self._format)
         if slots.ndim == 2:
             vectors = (upload(shares, self._device) * vectors.unflatten(0, slots.shape)).sum(1)
+        return self._map(vectors, scales)
+
+    def _map(self, vectors: torch.Tensor, scales: Array) -> torch.Tensor:
         return torch.addmm(self._constant, vectors, self._linear).mul_(upload(scales, self._device))
 
-    def _from_tier(self, step: Step, slots: Array, wanted: Wanted) -> torch.Tensor:
+    def _rows(self, step: Step, slots: Array, located: Rows | Wanted) -> torch.Tensor:
+        if isinstance(located, Rows):
+            return upload(read_rows(step, self._store, located), self._device)
         tier = self._tier(step.memory)
         assert tier
-        rows, order = tier.gather(wanted, step)
+        rows, order = tier.gather(located, step)
         places = dict(zip(order, range(len(order)), strict=True))
         chosen = [places.get(slot, 0) for slot in slots.ravel().tolist()]
         return rows.index_select(0, tier.upload(np.array(chosen)))
