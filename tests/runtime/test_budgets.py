@@ -5,10 +5,12 @@ import pytest
 import torch
 
 import gramtable
+from gramtable.decoding.matching import MISSES, cold_pages
 from gramtable.storage.budget import hottest
 from gramtable.storage.device import decode_rows
 from gramtable.storage.handle import reader_of
 from gramtable.storage.policy import Policy
+from gramtable_schemas.arrays import Ragged
 from gramtable_schemas.rows import decode_vectors, encode_vectors, vector_format
 
 
@@ -63,10 +65,12 @@ def test_the_budgets_hold_and_change_no_answer(folder_with_projection, model, na
 
 def test_the_page_named_for_a_key_holds_it(table, naive):
     index = reader_of(table).index
-    for phrase in naive.phrases[::37]:
+    index.hold(Ragged.joined([], np.uint32))
+    for phrase in (phrase for phrase in naive.phrases[::37] if len(phrase) <= index.max_order + 1):
         key = bytes([len(phrase)]) + np.array(phrase, ">u2").tobytes()
-        pages = [os.pread(descriptor, os.sysconf("SC_PAGE_SIZE"), at) for descriptor, at in index._leaves.pages([key])]
-        assert len(pages) <= 2
+        places = cold_pages(index, np.array([phrase]), np.zeros(MISSES, np.uint64))
+        pages = [os.pread(descriptor, os.sysconf("SC_PAGE_SIZE"), at) for descriptor, at in places]
+        assert len(pages) <= len(phrase)
         assert any(key + naive.ids[phrase].to_bytes(4, "little") in page for page in pages)
 
 

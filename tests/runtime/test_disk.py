@@ -164,6 +164,15 @@ def test_ctrl_c_anywhere_in_a_read_strands_no_buffer_and_no_room(tiers, monkeypa
 
 
 @pytest.mark.parametrize("engine", ["io_uring"], indirect=True)
+def test_ctrl_c_anywhere_in_a_submission_queues_no_read_that_the_ring_forgets(tiers):
+    """The kernel would write to a freed buffer, and later reads could take its place in the queue."""
+    engine = tiers.disk._engine
+    before = engine._serial
+    for _ in interruptions(lambda: tiers.disk.start([30, 40]), within=("storage/ring.py",)):
+        assert list(engine._unfinished) == list(range(before, engine._serial))
+
+
+@pytest.mark.parametrize("engine", ["io_uring"], indirect=True)
 def test_a_submission_that_is_interrupted_is_made_later(tiers, monkeypatch):
     syscall, failures = ring._syscall, [InterruptedError(), BlockingIOError()]
 

@@ -19,15 +19,16 @@ from gramtable.decoding import evidence
 from gramtable.decoding.continuations import Continuations
 from gramtable.decoding.drafter import draft
 from gramtable.decoding.memory import Memory
-from gramtable.decoding.vectors import all_slots, locate_rows, read_rows
-from gramtable.phrases.index import PhraseIndex
+from gramtable.decoding.vectors import all_slots, locate_rows, read_longest_at_once, read_rows
+from gramtable.phrases import index
 from gramtable.storage import disk
-from gramtable.storage.generation import read_manifest
+from gramtable.storage.generation import Generation, read_manifest
 from gramtable.storage.handle import reader_of
 from gramtable_schemas.manifest import encode_manifest
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 TABLE, VOCAB_SIZE = FIXTURES / "version-1", 600
+DRAM = [30_000, "256MiB"]  # through the tiers, and in one call
 
 
 @pytest.fixture(scope="module")
@@ -49,6 +50,8 @@ def through_every_kernel(table, contexts, vocab_size=VOCAB_SIZE, **changed):
     step, logits = memory.begin(contexts), np.zeros((len(contexts), vocab_size), np.float32)
     step.apply(logits)
     read_rows(step, reader.vector_store, locate_rows(reader.vector_store, all_slots(step).ravel()))
+    if reader.is_pinned_whole:
+        read_longest_at_once(step, reader.vector_store)
     draft(memory, contexts[0], 4, 0, False)
     return logits
 
@@ -70,7 +73,7 @@ def test_forged_blocks_and_maps_whose_checksums_match(folder, contexts, monkeypa
             forged[choose.randrange(start, stop)] = choose.choice([0, 0x7F, 0x80, 0xFF, choose.randrange(256)])
         path.write_bytes(forged)
         try:
-            with gramtable.open(folder) as table:
+            with gramtable.open(folder, dram=choose.choice(DRAM)) as table:
                 through_every_kernel(table, contexts)
             outcomes.add("decoded")
         except gramtable.CorruptTable:
@@ -79,16 +82,40 @@ def test_forged_blocks_and_maps_whose_checksums_match(folder, contexts, monkeypa
     assert outcomes == ({"decoded", "refused"} if store == "continuations" else {"decoded"})
 
 
-@pytest.mark.parametrize("highest", [1212, 1213, 1 << 31, 1 << 32])
-def test_an_index_that_names_any_phrase(contexts, monkeypatch, highest):
-    values = partial(np.random.default_rng(0).integers, highest // 2, highest, dtype=np.uint32)
-    monkeypatch.setattr(PhraseIndex, "walk", lambda index, probe: bytearray(values(size=len(probe[1]) * index.longest)))
-    with gramtable.open(TABLE) as table:
-        if highest == len(table):
-            assert np.isfinite(through_every_kernel(table, contexts * 5)).all()
+@pytest.mark.parametrize("dram", DRAM)
+@pytest.mark.parametrize("phrase", [1211, 1212, 1 << 31, (1 << 32) - 2])
+def test_an_index_that_names_any_phrase(folder, contexts, monkeypatch, phrase, dram):
+    monkeypatch.setattr(Generation, "check", lambda *_: None)
+    monkeypatch.setattr(index, "_MOST_HOT_KEYS", 0)
+    for path in folder.glob("*/index-*"):
+        entry = b"\1" + np.array(contexts[0], ">u2").tobytes()
+        path.write_bytes(path.read_bytes().replace(entry + bytes(4), entry + phrase.to_bytes(4, "little")))
+    with gramtable.open(folder, dram=dram) as table:
+        if phrase < len(table):
+            assert np.isfinite(through_every_kernel(table, contexts)).all()
         else:
             with pytest.raises(gramtable.CorruptTable, match="names a phrase that has no continuations"):
-                through_every_kernel(table, contexts * 5)
+                through_every_kernel(table, contexts)
+
+
+@pytest.mark.parametrize("dram", [0, *DRAM])
+def test_forged_pages_of_the_index(folder, contexts, monkeypatch, dram):
+    monkeypatch.setattr(index, "_MOST_HOT_KEYS", 0)
+    choose, path, outcomes = random.Random(0), max(folder.glob("*/index-*"), key=os.path.getsize), set()
+    whole = path.read_bytes()
+    with gramtable.open(folder, dram=dram) as table, path.open("r+b", buffering=0) as file:
+        for _ in range(150):
+            page = choose.randrange(2, len(whole) // 4096) * 4096
+            for _ in range(choose.choice([1, 4, 400])):
+                place = page + choose.randrange(choose.choice([24, 4096]))
+                os.pwrite(file.fileno(), bytes([choose.choice([0, 1, 0xFF, choose.randrange(256)])]), place)
+            try:
+                through_every_kernel(table, contexts)
+                outcomes.add("decoded")
+            except gramtable.CorruptTable:
+                outcomes.add("refused")
+            os.pwrite(file.fileno(), whole, 0)
+    assert outcomes == {"decoded", "refused"}
 
 
 @pytest.mark.parametrize("field", ["max_order", "longest", "token_bytes"])

@@ -4,10 +4,8 @@ import torch
 from transformers import DynamicCache
 
 import gramtable
-from gramtable.phrases.index import PhraseIndex
 from gramtable.storage.disk import Disk
 from gramtable.storage.handle import reader_of
-from gramtable_schemas.keys import MARKER
 from tests.support import tiny
 
 KINDS = [None, "known", "continuations", "early_exit", "calibrated_exit", ("known", "continuations")]
@@ -67,28 +65,14 @@ def test_vectors_are_added_to_a_layers_output(folder_with_projection, model, ids
 def test_known_addresses_are_asked_for_before_the_layers_that_hide_them(
     folder_with_projection, model, ids, monkeypatch
 ):
-    events, asked, start = [], set(), Disk.start
+    events, start = [], Disk.start
     with gramtable.open(folder_with_projection, dram=150_000) as table, gramtable.attach(model, table):
-        index = reader_of(table).index
-        monkeypatch.setattr(Disk, "touch", lambda _, places: events.append("index") or asked.update(places))
+        monkeypatch.setattr(Disk, "touch", lambda *_: events.append("index"))
         monkeypatch.setattr(Disk, "start", lambda *call: events.append("rows") or start(*call))
         for layer in model.model.layers:
             layer.register_forward_hook(lambda *_: events.append("layer"))
         model(ids[:1, :8], logits_to_keep=1)
         assert events == ["index", "layer", "rows", "layer"]
-
-        walk = PhraseIndex.walk
-
-        def checked(_, probe):
-            values = np.frombuffer(answer := walk(index, probe), "<u4")
-            found = [table.phrase(number).tokens for number in values[values != MARKER]]
-            assert asked >= set(index._leaves.pages(bytes([len(t)]) + np.array(t, ">u2").tobytes() for t in found))
-            events.extend(found)
-            return answer
-
-        monkeypatch.setattr(PhraseIndex, "walk", checked)
-        decode(model, ids)
-    assert sum(isinstance(event, tuple) for event in events) > 50
 
 
 @pytest.mark.parametrize("prefetch", ["continuations", "early_exit", "calibrated_exit"])

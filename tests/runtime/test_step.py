@@ -8,6 +8,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import gramtable
+from gramtable.decoding.contexts import contexts_at
 from gramtable.decoding.continuations import Continuations
 from gramtable.decoding.memory import Memory
 from gramtable.decoding.step import Method
@@ -22,8 +23,8 @@ STOPS = [0, 1]
 
 
 @pytest.fixture
-def table(folder_with_projection):
-    with gramtable.open(folder_with_projection, dram=100_000) as opened:
+def table(folder_with_projection, request):
+    with gramtable.open(folder_with_projection, dram=getattr(request, "param", 100_000)) as opened:
         yield opened
 
 
@@ -60,7 +61,8 @@ def applied(memory, contexts, logits, **options):
     return logits
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("table", [0, 100_000, "256MiB"], indirect=True)
+@pytest.mark.parametrize("seed", range(4))
 def test_the_kernels_and_the_device_path_follow_the_reference(memory, naive, arrays, stream, seed):
     contexts, logits = random_batch(stream, seed)
     expected = [corrected(naive, arrays, *row, STOPS) for row in zip(contexts, logits, strict=True)]
@@ -68,6 +70,19 @@ def test_the_kernels_and_the_device_path_follow_the_reference(memory, naive, arr
     with torch.enable_grad():  # logits with gradients take the device's path
         memory.begin(contexts).apply(tensor := torch.from_numpy(logits).requires_grad_().clone())
     np.testing.assert_allclose(tensor.detach(), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("table", [0, 20_000, "256MiB"], indirect=True)
+def test_the_kernels_find_the_phrases_that_lmdb_and_a_dictionary_find(table, memory, naive, stream):
+    """With no budget a search starts at a root. With some it starts at a leaf, and with more it ends in the trie."""
+    tokens = np.array([*stream[:1500], *(token for phrase in naive.phrases if len(phrase) > 3 for token in phrase)])
+    ends, index = np.arange(len(tokens)), reader_of(table).index
+    expected = [
+        [naive.ids.get(tuple(tokens[end - back : end + 1]), -1) if back <= end else -1 for back in range(index.longest)]
+        for end in ends
+    ]
+    np.testing.assert_array_equal(memory.begin(contexts_at(tokens, ends), prefetch=False).ids_by_length, expected)
+    np.testing.assert_array_equal(index.matches(tokens, ends), expected)
 
 
 def test_sequences_may_come_go_be_reordered_and_roll_back(table, memory, arrays, stream):

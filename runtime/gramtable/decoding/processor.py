@@ -41,21 +41,23 @@ class ContinuationsProcessor:
 
     def __call__(self, token_ids: Any, logits: Any) -> Any:
         """Takes one sequence and `[vocabulary]` logits, or a batch of each. Returns a tensor for a tensor."""
-        is_array = isinstance(logits, np.ndarray) or not hasattr(logits, "is_cpu")
         # Through NumPy where that can be done: when the CPU's caches are cold, torch's own copy takes twice as long.
-        is_shared = not is_array and logits.is_cpu and logits.element_size() == 4 and not logits.requires_grad
-        scores = logits.numpy().copy() if is_shared else np.array(logits, order="C") if is_array else logits.clone()
+        if is_shared := getattr(logits, "is_cpu", False) and logits.element_size() == 4 and not logits.requires_grad:
+            scores = logits.numpy().copy()
+        else:
+            scores = logits.clone() if hasattr(logits, "clone") else np.array(logits, order="C")
         contexts, empty = _contexts_of(token_ids, scores.shape)
         if len(empty) < len(contexts):
             if self._padding is not None:
                 contexts[contexts == self._padding] = BOUNDARY
-            memory = self._memories.get(scores.shape[-1]) or self._memory(scores.shape[-1])
+            memory = self._memories.get(size := scores.shape[-1]) or self._memory(size)
             Step(memory, contexts, EVERY_POSITION).apply(scores)
             for row in empty:  # no token tells whether the table applies there
                 scores[row] = logits[row]
         return sys.modules["torch"].from_numpy(scores) if is_shared else scores
 
     def _memory(self, size: int) -> Memory:
+        """Makes the memory for logits of this size."""
         if size < self._least_size:
             raise Error(f"The logits are for {size:,} tokens, and the table's tokenizer has {self._least_size:,}.")
         memory = Memory(partial(reader_of, self._table), self._arrays, size, self._special, back_off=self._back_off)

@@ -41,6 +41,7 @@ class Step:
         self.memory, self.reader, self.contexts, self.kept = memory, memory.open_reader(), contexts, kept
         self.kept_contexts = contexts if kept is EVERY_POSITION else contexts[kept]
         self.results: dict[Any, Any] = {}  # of lookups, and what a method keeps for later in the step
+        self._trust: Array | None = None
         self._ids: tuple[Array, Array] | None = None
         self._has_asked = self.reader.is_pinned_whole  # then there is nothing to ask for
 
@@ -53,7 +54,9 @@ class Step:
     @property
     def trust(self) -> Array:
         """Computes the back-off gate for each context."""
-        return trust_in(self.contexts, self.memory.affinity)
+        if self._trust is None:
+            self._trust = trust_in(self.contexts, self.memory.affinity)
+        return self._trust
 
     @property
     def ids_by_length(self) -> Array:
@@ -103,7 +106,7 @@ class Step:
         if isinstance(logits, np.ndarray):
             rows = scores = logits if logits.dtype is _FLOAT32 and logits.flags.carray else logits.astype(_FLOAT32, "C")
         else:
-            rows = logits if logits.is_contiguous() and logits.element_size() == 4 else logits.float().contiguous()
+            rows = logits.float().contiguous()
             scores = rows.numpy() if rows.is_cpu and not rows.requires_grad else rows
         if scores.ndim != 2:
             scores = scores.reshape(-1, scores.shape[-1])

@@ -97,10 +97,10 @@ class Ring:
             for tag, (descriptor, offset, start, length) in zip(ticket, reads, strict=True):
                 place = tag % _ENTRIES * _SQE_BYTES
                 _SQE.pack_into(self._entries, place, _OP_READ, descriptor, offset, buffer.address + start, length, tag)
-            try:
-                self._unfinished.update(dict.fromkeys(ticket, buffer))
-            finally:  # even on Ctrl-C, or nothing would ever finish them
-                self._serial, self._words[self._sq_tail] = ticket.stop, ticket.stop & _WORD
+            tags = dict.fromkeys(ticket, buffer)
+            # With no call between them, Ctrl-C can't part these two lines.
+            self._unfinished |= tags
+            self._serial, self._words[self._sq_tail] = ticket.stop, ticket.stop & _WORD
             if not self._is_polled or self._words[self._sq_flags] & _SQ_NEED_WAKEUP:
                 self._enter(0)
         return ticket
