@@ -42,7 +42,8 @@ class Trie:
 
 
 def _edges(nodes: Array, tokens: Array) -> Array:
-    return nodes << TOKEN_BITS | tokens.astype(np.int64)
+    edges: Array = nodes << TOKEN_BITS | tokens.astype(np.int64)
+    return edges
 
 
 def _sorted(edges: Array, ids: Array) -> tuple[Array, Array]:

@@ -33,7 +33,7 @@ class RowStore:
         self.shard_rows = offsets_of(np.array([shard.records for shard in store.shards], np.int64))
         self.shard_blocks = np.array([disk.first_block[shard.name] for shard in store.shards], np.int64)
         self.blocks = _blocks_of(store, disk)
-        self.geometry = self.shard_rows, self.shard_blocks, self.row_bytes, *row_geometry(store.record_bytes)
+        self.geometry = self.shard_rows, self.shard_blocks, self.row_bytes, self.rows_per_extent, self.blocks_per_extent
 
     def __len__(self) -> int:
         return int(self.shard_rows[-1])
