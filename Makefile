@@ -34,8 +34,9 @@ wikipedia arxiv: $(READY)
 	spark-submit --master '$(MASTER)' --properties-file '$(SPARK_CONF)' jobs/build_table.py conf/$@.toml \
 		$(foreach path,$(or $(INPUT),$(DATA)),--input '$(path)') $(if $(OUT),--out '$(OUT)') $(ARGS)
 
+# Two processes of one thread each, because the tiny models gain nothing from more threads.
 test: $(READY)
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
 
 # Records the output of the stages that have a new version.
 pins: $(READY)

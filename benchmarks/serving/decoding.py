@@ -14,7 +14,7 @@ from gramtable_pipeline.cli.output.wording import columns
 from gramtable_pipeline.models.causal import load_model
 
 TOKENS = 64
-BATCHES = {1: 8, 16: 4}  # by size
+BATCHES = {1: 16, 16: 8}  # by size
 
 
 def run(table: Path, text: str, scratch: Path) -> None:

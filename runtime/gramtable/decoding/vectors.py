@@ -61,10 +61,10 @@ def read_longest_at_once(step: Step, store: RowStore) -> tuple[Array, Array, int
     """Reads the `longest_slots` of a table that is pinned whole. Returns their bytes, scales and count."""
     memory, reader, slot_map = step.memory, step.reader, step.reader.slot_map
     text = step.contexts, memory.misses, memory.affinity, reader.index.layout
-    vectors = (slot_map.sorted_ids, slot_map.sorted_slots, reader.pinned_stores[1], *store.geometry)
+    arguments = (*text, slot_map.sorted_ids, slot_map.sorted_slots, reader.pinned_stores[1], *store.geometry)
     _mapped = reader.index.open_shards()
     try:
-        rows, scales, count, hits = _read_at_once(*text, *vectors)
+        rows, scales, count, hits = _read_at_once(*arguments)
     except Malformed as error:
         raise damaged(reader.path, str(error)) from None
     reader.tiers.count_hits("dram", hits)
