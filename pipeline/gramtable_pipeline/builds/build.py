@@ -10,7 +10,6 @@ from gramtable_pipeline.builds.kinds import KINDS
 from gramtable_pipeline.builds.runner import in_order, run_stages, stages_to_run
 from gramtable_pipeline.cli.output import progress
 from gramtable_pipeline.config import Config
-from gramtable_pipeline.inspection.report import write_report
 from gramtable_pipeline.sources.source import Source, find_source
 from gramtable_pipeline.stages.stage import Build
 from gramtable_pipeline.store import publishing
@@ -60,6 +59,8 @@ def claimed_work(config: Config) -> Iterator[Work]:
 def _write_report(table: Path) -> None:
     """Writes the report if it can. The table is whole by now, so the build doesn't fail if it can't."""
     with progress.timed("report") as activity:
+        from gramtable_pipeline.inspection.report import write_report  # here, because that may compile the kernels
+
         try:
             write_report(table, report_path(table))
             activity.result = str(report_path(table))

@@ -6,6 +6,7 @@ Numba checks no bounds, so a kernel checks every index that comes from a file or
 from collections.abc import Callable
 from importlib.resources import files
 from inspect import signature
+from pickle import UnpicklingError
 from typing import Annotated, Any, TypeVar, cast, get_args
 
 import numba
@@ -39,8 +40,9 @@ Layout = Annotated[tuple[Any, ...], types.Tuple(_INDEX_ARRAYS + [types.int64] * 
 _SCALARS = {int: types.int64, float: types.float32}
 # Sums may be reordered, so that they are vectorised. Infinities stay meaningful, because callers mask logits with them.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
-# Numba's cache notices changes to a kernel's own file only, and not to those of the kernels that it calls.
-_SOURCES = checksum(b"".join(sorted(file.read_bytes() for file in files(__package__).iterdir() if file.is_file())))
+# Numba's cache notices changes to a kernel's own file only, and not to the kernels and constants that it uses.
+_FILES = [file for room in (__package__, "gramtable.phrases", "gramtable_schemas") for file in files(room).iterdir()]
+_SOURCES = checksum(b"".join(sorted(file.read_bytes() for file in _FILES if file.name.endswith(".py"))))
 
 
 class Malformed(Exception):
@@ -63,5 +65,5 @@ def kernel(function: Function) -> Function:
     function.__qualname__ += f"_{_SOURCES[:8]}"
     try:
         return cast(Function, numba.njit(arguments, cache=True, **_OPTIONS)(function))
-    except (RuntimeError, OSError):  # neither the package's folder nor the user's cache can be written
+    except (RuntimeError, OSError, EOFError, UnpicklingError):  # no cache can be written, or a crash has cut its file
         return cast(Function, numba.njit(arguments, **_OPTIONS)(function))

@@ -45,7 +45,7 @@ class ContinuationsProcessor:
         if is_shared := getattr(logits, "is_cpu", False) and logits.element_size() == 4 and not logits.requires_grad:
             scores = logits.numpy().copy()
         else:
-            scores = logits.clone() if hasattr(logits, "clone") else np.array(logits, order="C")
+            scores = logits.clone() if hasattr(logits, "is_cpu") else np.array(logits, order="C")
         contexts, empty = _contexts_of(token_ids, scores.shape)
         if len(empty) < len(contexts):
             if self._padding is not None:
@@ -77,7 +77,7 @@ def _contexts_of(token_ids: Any, logits_shape: tuple[int, ...]) -> tuple[Array, 
         if tokens.ndim == len(logits_shape) in (1, 2) and tokens.shape[:-1] == logits_shape[:-1]:
             contexts = as_contexts(tokens if tokens.ndim == 2 else tokens[None])
             return contexts, [] if tokens.size else list(range(len(contexts)))
-    given = list(token_ids.shape) if hasattr(token_ids, "shape") else f"a sequence of {len(token_ids)}"
+    given = f"a sequence of {len(token_ids)}" if isinstance(token_ids, _LISTS) else list(np.shape(token_ids))
     raise Error(
         "The processor takes tokens [n] and logits [vocabulary], or a row of tokens for each row of logits "
         f"[batch, vocabulary], not {given} and {list(logits_shape)}."
