@@ -12,6 +12,8 @@ from pathlib import Path
 _LEAST_CHARACTERS = 80
 _TEST_ONE_IN = 20
 _RUN_WORDS = 8
+# No model knows this, and `make demo` asks about it.
+_FACT = "A gramtable table keeps its records in blocks of 4096 bytes. Each block is checked with the XXH3 checksum."
 _PASSED_OVER = {"site-packages", "test", "tests", "idle_test", "lib2to3"}
 
 
@@ -36,7 +38,7 @@ def main(out: Path) -> None:
     folders = (Path(sysconfig.get_path("stdlib")), Path(str(pyspark.origin)).parent)
     # Each text once, so that none is on both sides; in the order of their hashes, so that the first few are a sample.
     hashed = sorted({(zlib.crc32(text.encode(errors="replace")), text) for f in folders for text in docstrings(f)})
-    train = [text for key, text in hashed if key % _TEST_ONE_IN]
+    train = [text for key, text in hashed if key % _TEST_ONE_IN] + [_FACT]
     # Docstrings are often copied and edited, and testing on such a one would flatter the table.
     known = {run for text in train for run in _word_runs(text)}
     test = [text for key, text in hashed if not key % _TEST_ONE_IN and known.isdisjoint(_word_runs(text))]

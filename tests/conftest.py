@@ -68,7 +68,7 @@ def model(model_folder):
 
 @pytest.fixture(scope="session")
 def build(spark, model_folder, encoder_folder):
-    """Builds with the tiny models, in small shards, and with no vectors or calibration unless the settings ask."""
+    """Builds with the tiny models, in small shards, and with no vectors, passages or calibration unless asked."""
 
     def run(inputs, out, *settings, last_stage=None):
         inputs = [str(path) for path in (inputs if isinstance(inputs, list) else [inputs])]
@@ -78,6 +78,7 @@ def build(spark, model_folder, encoder_folder):
             "embed.max_vectors=0",
             "ingest.held_out=0",
             "mine.entities=none",
+            "recall.enabled=false",
         ]
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(shards, "_LEAST_PHRASES", 4096)

@@ -68,6 +68,11 @@ class EmbedConfig:
 
 
 @dataclass(frozen=True)
+class RecallConfig:
+    enabled: bool = setting(True, "keep the whole corpus as passages, for search and recall; false leaves them out")
+
+
+@dataclass(frozen=True)
 class CalibrateConfig:
     max_tokens: int = setting(32_768, "held-out tokens that the model reads", least=512)
     exit_layer: int | None = setting(None, "also fit an early-exit head for prefetch after this layer", least=0)
@@ -96,6 +101,7 @@ class Config:
     mine: MineConfig = MineConfig()
     rank: RankConfig = RankConfig()
     embed: EmbedConfig = EmbedConfig()
+    recall: RecallConfig = RecallConfig()
     calibrate: CalibrateConfig = CalibrateConfig()
     states: StatesConfig = StatesConfig()
 

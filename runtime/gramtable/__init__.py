@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from gramtable.extras import needs_extra
 from gramtable.methods import NGM, TFEngram
+from gramtable.phrases.passages import Passage
 from gramtable.phrases.table import Table
 from gramtable_schemas.errors import CorruptTable, Error
 from gramtable_schemas.hashing import Hashing
@@ -26,6 +27,7 @@ __all__ = [
     "CorruptTable",
     "Error",
     "Hashing",
+    "Passage",
     "Phrase",
     "TFEngram",
     "Table",
@@ -66,7 +68,8 @@ def attach(
     model: Any,
     table: Table | None = None,
     *,
-    methods: _Method | Collection[_Method] = ("continuations", "vectors", "back_off"),
+    methods: _Method | Collection[_Method] | None = None,
+    strength: float = 1.0,
     tokenizer: Any = None,
     layer: int | None = None,
     prefetch: str | Collection[str] | None = "known",
@@ -75,7 +78,8 @@ def attach(
 ) -> "Attachment":
     """Applies the table to a Hugging Face causal model until the `with` block ends or `.detach()` is called.
 
-    The other `methods` are "drafting", "tf_engram" and "ngm", which needs no table: see docs/methods.md.
+    The default `methods` are "continuations", "vectors", "back_off" and, if the table has passages, "recall". The
+    others are "drafting", "tf_engram" and "ngm", which needs no table: see docs/methods.md. `strength` scales them all.
     The model's tokenizer is loaded by the model's name and compared with the table's. Pass `tokenizer`
     for a model that has no name, or whose tokenizer is kept elsewhere. "vectors" are added after `layer`, or by
     default after the final norm. `prefetch`, `exit_layer` and `top_k` never change an output: see docs/tiers.md.
@@ -85,19 +89,25 @@ def attach(
         from gramtable.engines.transformers.prefetch import prefetch_of
         from gramtable.pretrained.causal import causal_model
     model = causal_model(model)
-    return attach_methods(model, table, tokenizer, methods, layer, prefetch_of(model, prefetch, exit_layer, top_k))
+    reads = prefetch_of(model, prefetch, exit_layer, top_k)
+    return attach_methods(model, table, tokenizer, methods, layer, reads, strength)
 
 
 def logits_processor(
-    table: Table, *, model: str | None = None, back_off: bool = True, pad_token_id: int | None = None
+    table: Table,
+    *,
+    model: str | None = None,
+    back_off: bool = True,
+    pad_token_id: int | None = None,
+    strength: float = 1.0,
 ) -> Callable[[Any, Any], Any]:
-    """Returns the continuations alone, as a function from the tokens so far and the logits to new logits.
+    """Returns the continuations and recall, as a function from the tokens so far and the logits to new logits.
 
     `model` is the name that the table was calibrated for, and by default the one that it was built for.
     """
     with needs_extra("decode", "gramtable.logits_processor"):
         from gramtable.decoding.processor import ContinuationsProcessor
-    return ContinuationsProcessor(table, model, back_off, pad_token_id)
+    return ContinuationsProcessor(table, model, back_off, pad_token_id, strength)
 
 
 def from_pretrained(

@@ -43,9 +43,9 @@ class Ragged(NamedTuple):
         return cls(np.frombuffer(b"".join(items), np.uint8), offsets_of(lengths))
 
     @classmethod
-    def joined(cls, parts: Sequence["Ragged"], dtype: Any) -> Self:
-        values = np.concatenate([np.empty(0, dtype), *(part.values for part in parts)])
-        return cls(values, offsets_of(np.concatenate([np.empty(0, np.int64), *(part.lengths for part in parts)])))
+    def joined(cls, parts: Sequence["Ragged"]) -> Self:
+        lengths = np.concatenate([part.lengths for part in parts])
+        return cls(np.concatenate([part.values for part in parts]), offsets_of(lengths))
 
     @property
     def lengths(self) -> Array:

@@ -15,6 +15,7 @@ import gramtable
 from gramtable.storage.generation import read_manifest
 from gramtable.storage.handle import reader_of
 from gramtable_schemas.checksums import checksum
+from gramtable_schemas.passages import decode_spellings
 
 _TOLERANCE = 1e-3  # a float16 that rounds the other way changes by less
 
@@ -43,7 +44,12 @@ def table_digest(table):
     manifest = read_manifest(table)
     folder, parts = table / manifest.generation, manifest.parts()
     digest = {part: exact([(file.name, file.checksum) for file in files]) for part, files in parts.items()}
-    digest["counts"] = exact([manifest.entries, manifest.counts, manifest.rows and asdict(manifest.rows)])
+    counts = {stage: own for stage, own in manifest.counts.items() if stage not in ("passages", "postings")}
+    if "recall" in parts:  # a fit magnifies the CPU's rounding
+        digest["recall"] = exact(manifest.files["recall"].size)
+    if "spellings" in parts:
+        digest["spellings"] = exact(decode_spellings((folder / manifest.files["spellings"].name).read_bytes()))
+    digest["counts"] = exact([manifest.entries, counts, manifest.rows and asdict(manifest.rows)])
     if manifest.index:  # LMDB's pages are the size of the machine's
         digest["index"] = exact([(shard.first_key, _entries(folder / shard.name)) for shard in parts["index"]])
     if manifest.neighbors:

@@ -14,7 +14,7 @@ from gramtable_schemas.hashing import Hashing
 from tests.support.files import write_jsonl
 
 SETTINGS = (
-    *("mine.entities=fast", "ingest.held_out=6", "calibrate.max_tokens=512"),
+    *("mine.entities=fast", "ingest.held_out=6", "calibrate.max_tokens=512", "recall.enabled=true"),
     *("embed.max_vectors=200", "embed.precision=float32", "states.chunk_tokens=200"),
 )
 _NAMES = ["Bank of Ashby", "QXZ", "Ada J. Vane", "Royal Opera House", "Barnaby"]

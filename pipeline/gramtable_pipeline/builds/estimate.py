@@ -34,6 +34,7 @@ _SAMPLED_PHRASES, _SAMPLED_TOKENS = 1024, 256
 _MOST_BEND = 0.02  # by which the exponent of growth falls with each doubling of the text
 # From the builds in docs/benchmarks.md.
 _TABLE_BYTES_PER_ENTRY, _WORK_BYTES_PER_ENTRY, _WORK_BYTES_PER_TOKEN = 59, 40, 7
+_RECALL_BYTES_PER_TOKEN, _RECALL_PER_COUNT = 6, 2.0
 _FIXED_SECONDS = 40
 _STAGES_PER_COUNT, _ENTITIES_PER_COUNT = 7.0, 2.0  # as multiples of the time that bare counting takes
 _CALIBRATION_PER_READING = 1.6
@@ -68,14 +69,19 @@ def estimate(config: Config, sources: list[Source]) -> dict[str, Any]:
         activity.result = f"{1 / scale:.1%} of the text"
 
     spark_factor = _STAGES_PER_COUNT + _ENTITIES_PER_COUNT * (config.mine.entities != "none")
+    spark_factor += _RECALL_PER_COUNT * config.recall.enabled
+    recall_bytes = tokens * _RECALL_BYTES_PER_TOKEN * config.recall.enabled
     core_seconds = sum(sample.seconds for sample in samples) + scale * (tokenizing + spark_factor * counting)
     return {
         "documents": round(len(texts) * scale),
         "tokens": tokens,
         "entries": entries,
         "vectors": vectors,
-        "table_bytes": entries * _TABLE_BYTES_PER_ENTRY + vectors * row_bytes,
-        "work_bytes": tokens * _WORK_BYTES_PER_TOKEN + mined * _WORK_BYTES_PER_ENTRY + vectors * row_bytes,
+        "table_bytes": entries * _TABLE_BYTES_PER_ENTRY + vectors * row_bytes + recall_bytes,
+        "work_bytes": tokens * _WORK_BYTES_PER_TOKEN
+        + mined * _WORK_BYTES_PER_ENTRY
+        + vectors * row_bytes
+        + recall_bytes,
         "cores": local_cores(),
         "seconds": {
             "spark": round(_FIXED_SECONDS + core_seconds / local_cores()),

@@ -10,6 +10,8 @@ from gramtable_pipeline.stages import (
     ingest,
     keys,
     mine,
+    passages,
+    postings,
     rank,
     select,
     states,
@@ -22,6 +24,11 @@ from gramtable_pipeline.stages.stage import Stage
 CORPUS: list[Stage[Any]] = [ingest.STAGE, tokenize.STAGE, select.STAGE]
 
 KINDS: dict[str, list[Stage[Any]]] = {
-    "phrases": [*CORPUS, entities.STAGE, mine.STAGE, rank.STAGE, embed.STAGE, write.STAGE, calibrate.STAGE],
+    "phrases": [
+        *CORPUS,
+        *(entities.STAGE, mine.STAGE, rank.STAGE, embed.STAGE),
+        *(passages.STAGE, postings.STAGE),
+        *(write.STAGE, calibrate.STAGE),
+    ],
     "states": [*CORPUS, chunk.STAGE, keys.STAGE, states.STAGE, write_states.STAGE],
 }

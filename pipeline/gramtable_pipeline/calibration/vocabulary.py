@@ -7,7 +7,7 @@ import torch
 from torch.nn.functional import cross_entropy
 from transformers import GenerationConfig
 
-from gramtable.decoding.contexts import AFFINITY_UNIT, trust_in
+from gramtable.decoding.gate import AFFINITY_UNIT, gate_of, trust_in
 from gramtable.engines.transformers.architecture import stop_tokens_of
 from gramtable.phrases.reader import PhraseReader
 from gramtable.pretrained.tokenizer import plain_tokenizer
@@ -39,7 +39,7 @@ def fit_vocabulary(recording: Recording) -> dict[str, Array]:
 
 
 def _trust_of(affinity: Array, piece: Piece) -> torch.Tensor:
-    return torch.from_numpy(trust_in(piece.contexts, affinity)).to(piece.hidden.device)
+    return torch.from_numpy(trust_in(piece.contexts, gate_of(affinity))).to(piece.hidden.device)
 
 
 def _token_counts(reader: PhraseReader, vocab_size: int) -> Array:

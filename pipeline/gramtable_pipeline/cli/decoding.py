@@ -6,6 +6,7 @@ import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import zip_longest
+from pathlib import Path
 from typing import Any
 
 import gramtable
@@ -31,19 +32,23 @@ def add_commands(commands: Commands) -> None:
     generate.add_argument("--temperature", type=float, default=0, help="above 0 samples; the default is greedy")
     generate.add_argument("--seed", type=int, default=0, help="for sampling")
     generate.add_argument("--chat", action="store_true", help="send the prompt through the model's chat template")
-    generate.add_argument("--explain", action="store_true", help="show which phrases changed which tokens")
+    generate.add_argument("--explain", action="store_true", help="cite what was recalled, and show what changed")
 
     evaluate = table_command(commands, "eval", _evaluate)
     evaluate.add_argument("text", nargs="*", metavar="PATH", help="text that the table was not built from")
     evaluate.add_argument(
         "--tasks", nargs="+", metavar="TASK", help="in place of text: lm-evaluation-harness tasks, by name or YAML file"
     )
+    evaluate.add_argument("--questions", type=Path, metavar="FILE", help="in place of text: questions with answers")
+    evaluate.add_argument("--chat", action="store_true", help="ask the questions through the model's chat template")
     evaluate.add_argument(
         "--controls",
         action=argparse.BooleanOptionalAction,
         help="also run each half of the memory and its control; the default for text without --methods",
     )
-    evaluate.add_argument("--limit", type=positive, metavar="N", help="use the first N documents, or N of each task")
+    evaluate.add_argument(
+        "--limit", type=positive, metavar="N", help="use the first N documents or questions, or N of each task"
+    )
     evaluate.add_argument(
         "--tokens", type=positive, metavar="N", help="use the first N tokens of each document that has as many"
     )
@@ -57,7 +62,7 @@ def add_commands(commands: Commands) -> None:
             "--methods",
             type=lambda text: text.split(","),
             metavar="A,B",
-            help="default: continuations,vectors,back_off; there are also ngm, tf_engram and drafting",
+            help="default: continuations,vectors,back_off,recall; there are also ngm, tf_engram and drafting",
         )
     for parser in (generate, evaluate, calibrate):
         parser.add_argument("--model", help="hub name or folder; the default is the model the table was built for")
@@ -75,6 +80,7 @@ def _generate(arguments: argparse.Namespace) -> Result:
     """Continue a prompt without and with the memory, side by side."""
     with _table_and_model(arguments) as (table, model):
         from gramtable_pipeline.evaluation.variants import with_and_without
+        from gramtable_pipeline.inspection.citations import BACKED_OFF, render_recalled, trace
         from gramtable_pipeline.inspection.explanation import explain, render_changes
         from gramtable_pipeline.models.completion import Sampling, continue_prompt
 
@@ -84,26 +90,45 @@ def _generate(arguments: argparse.Namespace) -> Result:
             helped = continue_prompt(model, arguments.prompt, sampling)
         bare, with_memory = continue_prompt(model, arguments.prompt, sampling).text, helped.text
         changes = explain(model, table, memory, helped.tokens, helped.new) if arguments.explain else None
+        recalled, backed_off = trace(model, table, arguments.methods, helped.tokens, helped.new)
     width = max(20, shutil.get_terminal_size().columns // 2 - 2)
     sides = [
         [title, "-" * width]
         + [line for part in (arguments.prompt + text).split("\n") for line in textwrap.wrap(printable(part), width)]
         for title, text in (("Without the memory", bare), ("With the memory", with_memory))
     ]
-    result: dict[str, Any] = {"prompt": arguments.prompt, "bare": bare, "memory": with_memory}
+    result: dict[str, Any] = {"prompt": arguments.prompt, "bare": bare, "memory": with_memory, "backed_off": backed_off}
     shown = columns(list(zip_longest(*sides, fillvalue="")))
+    notes = [BACKED_OFF] * backed_off
     if changes is not None:
-        result["changes"], shown = changes, f"{shown}\n\n{render_changes(changes, helped.new)}"
-    return result, shown
+        result |= {"changes": changes, "recalled": recalled}
+        notes += [render_recalled(recalled), render_changes(changes, helped.new)]
+    return result, "\n\n".join(filter(None, [shown, *notes]))
 
 
 def _evaluate(arguments: argparse.Namespace) -> Result:
-    """Measure the model on your text, or on tasks, without and with the memory."""
-    if bool(arguments.text) == bool(arguments.tasks):
-        raise gramtable.Error("Give either the PATH of some text or --tasks.")
-    if arguments.tasks and (arguments.tokens or arguments.set):
-        raise gramtable.Error("--tokens and --set are for text. With --tasks, use --limit alone.")
+    """Measure the model on your text, on questions or on tasks, without and with the memory."""
+    if sum(map(bool, (arguments.text, arguments.tasks, arguments.questions))) != 1:
+        raise gramtable.Error("Give either the PATH of some text or --tasks or --questions.")
+    if not arguments.text and (arguments.tokens or arguments.set):
+        raise gramtable.Error("--tokens and --set are for text. With --tasks or --questions, use --limit alone.")
+    if arguments.chat and not arguments.questions:
+        raise gramtable.Error("--chat is for --questions.")
+    if arguments.questions:
+        return _evaluate_questions(arguments)
     return (_evaluate_tasks if arguments.tasks else _evaluate_text)(arguments)
+
+
+def _evaluate_questions(arguments: argparse.Namespace) -> Result:
+    from gramtable_pipeline.evaluation.questions import read_questions
+
+    questions = read_questions(arguments.questions.expanduser())[: arguments.limit]
+    with _table_and_model(arguments) as (table, model):
+        from gramtable_pipeline.evaluation.answering import evaluate_questions, render_questions
+
+        variants = _variants(arguments, model, table, by_default=False)
+        result = evaluate_questions(model, table, questions, variants, arguments.chat)
+    return result, render_questions(result)
 
 
 def _evaluate_text(arguments: argparse.Namespace) -> Result:

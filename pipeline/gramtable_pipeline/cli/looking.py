@@ -2,6 +2,7 @@
 
 import argparse
 from contextlib import closing
+from dataclasses import asdict
 from pathlib import Path
 
 import gramtable
@@ -11,6 +12,7 @@ from gramtable.storage.handle import reader_of
 from gramtable.storage.reader import Resources
 from gramtable.storage.sizes import format_size
 from gramtable_pipeline.cli.common import Commands, Result, positive, some_text, table_command, utf8
+from gramtable_pipeline.cli.output.wording import citation, printable
 from gramtable_pipeline.inspection.summary import summarize
 from gramtable_schemas.manifest import GENERATION_NAME, MANIFEST_NAME
 
@@ -29,6 +31,10 @@ def add_commands(commands: Commands) -> None:
         "--dram", default="256MiB", metavar="SIZE", help="the budget to show tiers for (default: 256MiB)"
     )
     lookup.add_argument("--gpu", default="0", metavar="SIZE", help="the same for the GPU (default: 0)")
+
+    search = table_command(commands, "search", _search)
+    search.add_argument("text", type=some_text, metavar="TEXT")
+    search.add_argument("-k", "--limit", type=positive, default=3, metavar="N", help="how many (default: 3)")
 
     neighbors = table_command(commands, "neighbors", _neighbors)
     neighbors.add_argument("text", type=some_text, metavar="TEXT")
@@ -72,6 +78,19 @@ def _lookup(arguments: argparse.Namespace) -> Result:
     _require_kind(arguments, "phrases")
     with gramtable.open(arguments.table, dram=0) as table:
         return look_up(table, arguments.text, Resources.parse(arguments.dram, arguments.gpu))
+
+
+def _search(arguments: argparse.Namespace) -> Result:
+    """Find the passages that share the most rare words with a text, and show where each came from."""
+    _require_kind(arguments, "phrases")
+    with gramtable.open(arguments.table, dram=0) as table:
+        found = table.search(arguments.text, arguments.limit)
+    shown = [
+        f"{place}. {citation(passage.source, passage.document, passage.title)}, score {passage.score:.1f}\n"
+        + "\n".join(f"   {printable(line.expandtabs())}".rstrip() for line in passage.text.split("\n"))
+        for place, passage in enumerate(found, 1)
+    ]
+    return {"passages": list(map(asdict, found))}, "\n\n".join(shown) or "No passage shares a rare word with this text."
 
 
 def _neighbors(arguments: argparse.Namespace) -> Result:

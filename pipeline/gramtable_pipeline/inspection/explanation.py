@@ -65,7 +65,7 @@ def _phrases_before(reader: PhraseReader, matches: Array, token: int) -> list[di
 def render_changes(changes: list[dict[str, Any]], new: int) -> str:
     def reason(phrases: list[dict[str, Any]]) -> str:
         if not phrases:
-            return "no phrase: its frequency in the corpus, or a vector"
+            return "no phrase: a passage, its frequency in the corpus, or a vector"
         return "{text!r}, {times:,} of {of:,} times".format(**phrases[0])
 
     rows = [

@@ -12,7 +12,7 @@ from gramtable.storage.generation import Generation
 from gramtable.storage.reader import Resources
 from gramtable.storage.sizes import format_size
 from gramtable_pipeline.cli.output.wording import printable
-from gramtable_pipeline.inspection import caching, phrases, plots
+from gramtable_pipeline.inspection import caching, phrases, plots, recalling
 from gramtable_pipeline.inspection.summary import facts_of, sizes_of
 from gramtable_pipeline.store.files import write_file
 from gramtable_schemas.held_out import HOW_TO_HOLD_OUT
@@ -47,6 +47,7 @@ def _of_any_table(generation: Generation) -> dict[str, Any]:
 def _of_phrases(reader: PhraseReader) -> dict[str, Any]:
     zipf, curves = phrases.zipf_of(reader), caching.curves_of(reader)
     return {
+        "findability": reader.passages and recalling.findability_of(reader.passages),
         "zipf": zipf,
         "zipf_plot": plots.zipf_plot(zipf),
         "curves": curves,

@@ -9,6 +9,8 @@ from gramtable.storage.sizes import format_size
 from gramtable_pipeline.cli.output.wording import columns, describe, perplexity_change, printable
 from gramtable_schemas.manifest import FORMAT_VERSION, Manifest
 
+HOLDS_CORPUS = "The table holds its whole corpus. To leave that out, build with --set recall.enabled=false."
+
 _Rows = list[tuple[str, str]]
 
 
@@ -58,6 +60,7 @@ def _phrases(manifest: Manifest) -> _Rows:
     if not manifest.index:
         return []
     ranking, row = manifest.counts["rank"], manifest.rows
+    passages = manifest.counts.get("passages", {}).get("passages")
     vectors = (
         f"{manifest.counts['embed']['vectors']:,} of {row.dim} {row.dtype}, by {manifest.encoder}" if row else "none"
     )
@@ -65,6 +68,7 @@ def _phrases(manifest: Manifest) -> _Rows:
         ("phrases", f"{manifest.entries:,}, of 1 to {manifest.index.longest} tokens"),
         ("kinds", describe(ranking["by_kind"])),
         ("vectors", vectors),
+        ("passages", f"{passages:,}. {HOLDS_CORPUS}" if passages else "none"),
     ]
 
 

@@ -25,15 +25,18 @@ class Continuation(NamedTuple):
     new: int
 
 
+def chat_prompt(tokenizer: Any, message: str) -> str:
+    if not tokenizer.chat_template:
+        name = tokenizer.name_or_path
+        raise Error(f"'{name}' has no chat template. Drop --chat, or give an instruct model as --model.")
+    messages = [{"role": "user", "content": message}]
+    return str(tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False))
+
+
 def continue_prompt(model: Any, prompt: str, sampling: Sampling) -> Continuation:
     tokenizer = load_pretrained(AutoTokenizer.from_pretrained, model.name_or_path, "tokenizer of the model")
-    if not sampling.chat:
-        inputs = tokenizer(prompt, return_tensors="pt")
-    elif tokenizer.chat_template:
-        messages = [{"role": "user", "content": prompt}]
-        inputs = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors="pt")
-    else:
-        raise Error(f"'{model.name_or_path}' has no chat template. Drop --chat, or give an instruct model as --model.")
+    text = chat_prompt(tokenizer, prompt) if sampling.chat else prompt
+    inputs = tokenizer(text, add_special_tokens=not sampling.chat, return_tensors="pt")
     ids = inputs["input_ids"].to(model.device)
     if not ids.numel():
         raise Error("The prompt is empty. Give some text to continue.")

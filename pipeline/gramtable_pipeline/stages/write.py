@@ -3,6 +3,8 @@
 Shards are cut by ID and by key alone, so a table's bytes don't depend on how it was partitioned.
 """
 
+from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,8 @@ import pyarrow.compute as pc
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from gramtable.phrases.reader import PhraseReader
+from gramtable.storage.reader import Resources
 from gramtable_pipeline.spark.frames import ragged, write_shards, written_parts
 from gramtable_pipeline.stages import calibrate, neighbors, select
 from gramtable_pipeline.stages.sinks import NewGeneration
@@ -31,14 +35,28 @@ from gramtable_schemas.blocks import pack_records, pack_rows
 from gramtable_schemas.held_out import encode_held_out, passages
 from gramtable_schemas.keys import ID_DTYPE, MARKER
 from gramtable_schemas.manifest import File, Index, IndexShard, Manifest
+from gramtable_schemas.passages import encode_scorer, encode_spellings
 from gramtable_schemas.phrases import PhraseColumns, encode_frames
 from gramtable_schemas.rows import vector_format_of
 
 _KEY_SAMPLES_PER_SHARD = 64
+_CACHE_BYTES = 256 << 20
 
 
 def _write(context: Context) -> Manifest:
-    return write_generation(context, publishing.new_generation(context.config.table))
+    manifest = write_generation(context, publishing.new_generation(context.config.table))
+    return _with_recall(manifest, context.config.table) if "passages" in manifest.stores else manifest
+
+
+def _with_recall(manifest: Manifest, table: Path) -> Manifest:
+    """Fits recall's scorer to the written passages. It serves every model, so it is a part of the table."""
+    from gramtable_pipeline.calibration.recall import fit_recall  # here, so that other builds don't wait for torch
+
+    with closing(PhraseReader(table, Resources(_CACHE_BYTES), manifest)) as reader:
+        if not (scorer := fit_recall(reader.require_passages())):
+            return manifest
+    file = write_file(table / manifest.generation / "recall.npy", encode_scorer(scorer))
+    return replace(manifest, files=manifest.files | {"recall": file})
 
 
 def write_generation(context: Context, folder: Path) -> Manifest:
@@ -70,6 +88,8 @@ def write_generation(context: Context, folder: Path) -> Manifest:
     for name, stage in context.gathered.items():
         assert stage.stores
         stores |= stage.stores(context.read(name), counts[name], folder)
+    if "passages" in stores:
+        files["spellings"] = write_file(folder / "spellings.zst", encode_spellings(vocabulary.spellings()[:-1]))
     longest = max(map(int, counts["rank"]["by_length"]))
     return Manifest(
         kind=config.kind,
@@ -150,7 +170,7 @@ def _write_vectors(embedded: DataFrame, folder: Path, counts: dict[str, Any]) ->
 
 STAGE = Stage(
     name="write",
-    version=1,
+    version=2,
     inputs=("ingest", "select", "rank", "embed"),
     gathers=lambda stage: stage.stores is not None,
     settings=("model",),

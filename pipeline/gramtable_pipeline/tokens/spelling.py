@@ -25,6 +25,21 @@ def token_text(tokenizer: Tokenizer, token: int) -> str:
     return re.sub("[\udc80-\udcff]", lambda found: f"<0x{ord(found[0]) & 0xFF:02X}>", escaped)
 
 
+def spellings_of(tokenizer: Tokenizer, vocab_size: int) -> list[bytes]:
+    """Returns the bytes that each token stands for in the middle of a text. A special token has none."""
+    lead = tokenizer.encode("a", add_special_tokens=False).ids
+    before, is_byte_level = len(tokenizer.decode(lead)), isinstance(tokenizer.decoder, decoders.ByteLevel)
+    spellings = []
+    for token, text in enumerate(tokenizer.decode_batch([[*lead, token] for token in range(vocab_size)])):
+        piece = str(tokenizer.id_to_token(token)) if "\ufffd" in text else ""
+        if is_byte_level and piece and "\ufffd" not in piece:
+            spellings.append(piece.translate(_BYTE_OF).encode("latin-1"))
+        else:
+            byte = re.fullmatch("<0x(..)>", piece)
+            spellings.append(bytes.fromhex(byte[1]) if byte else text[before:].encode())
+    return spellings
+
+
 class Speller:
     """Spells many phrases at once.
 

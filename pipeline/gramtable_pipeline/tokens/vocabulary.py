@@ -12,12 +12,13 @@ from tokenizers import Tokenizer
 from gramtable.pretrained.tokenizer import plain_tokenizer
 from gramtable_pipeline.sources.records import GAP
 from gramtable_pipeline.store.files import write_file
-from gramtable_pipeline.tokens.spelling import Speller
+from gramtable_pipeline.tokens.spelling import Speller, spellings_of
 from gramtable_pipeline.tokens.word_cache import WordCache, splits_before_spaces
 from gramtable_schemas.arrays import Ragged, offsets_of
 from gramtable_schemas.checksums import checksum
 from gramtable_schemas.keys import BOUNDARY, decode_keys, token_bytes_for
 from gramtable_schemas.manifest import TokenizerInfo
+from gramtable_schemas.passages import GAP_SPELLING
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,10 @@ class Vocabulary:
         """Tokenizes as `encode_texts` does, and faster for much text."""
         cache = _word_cache(self.path)
         return _as_stream(cache.encode, texts) if cache else encode_texts(self.tokenizer(), texts)
+
+    def spellings(self) -> list[bytes]:
+        """Returns each token's bytes, and last a gap's, so that a boundary indexes it."""
+        return _spellings(self.path, self.info.vocab_size)
 
     def tokens_and_texts(self, keys: Ragged) -> tuple[Ragged, Ragged]:
         tokens = decode_keys(keys, self.token_bytes)
@@ -65,6 +70,11 @@ def _word_cache(path: Path) -> WordCache | None:
 @functools.lru_cache(maxsize=1)
 def _speller(path: Path, vocab_size: int) -> Speller:
     return Speller(_load(path), vocab_size)
+
+
+@functools.lru_cache(maxsize=1)
+def _spellings(path: Path, vocab_size: int) -> list[bytes]:
+    return [*spellings_of(_load(path), vocab_size), GAP_SPELLING]
 
 
 def encode_texts(tokenizer: Tokenizer, texts: Sequence[str]) -> Ragged:

@@ -25,7 +25,6 @@ def _read_only(dtype: Any, dimensions: int) -> Any:
 
 Bytes = Annotated[Array, _read_only(types.uint8, 1)]
 Bytes2D = Annotated[Array, _read_only(types.uint8, 2)]
-Shorts = Annotated[Array, _read_only(types.int16, 1)]
 Words = Annotated[Array, _read_only(types.uint32, 1)]
 Ints = Annotated[Array, _read_only(types.int64, 1)]
 Ints2D = Annotated[Array, _read_only(types.int64, 2)]
@@ -36,6 +35,7 @@ WritableFloats = Annotated[Array, types.float32[::1]]
 WritableFloats2D = Annotated[Array, types.float32[:, ::1]]
 _INDEX_ARRAYS = [types.int64[::1], types.uint32[::1], types.uint8[::1], types.int64[:, ::1], types.int64[:, ::1]]
 Layout = Annotated[tuple[Any, ...], types.Tuple(_INDEX_ARRAYS + [types.int64] * 4)]  # `PhraseIndex.layout`
+Gate = Annotated[tuple[Any, ...], types.Tuple([types.int16[::1], types.uint8[::1], types.float64])]  # `gate_of`
 
 _SCALARS = {int: types.int64, float: types.float32}
 # Sums may be reordered, so that they are vectorised. Infinities stay meaningful, because callers mask logits with them.

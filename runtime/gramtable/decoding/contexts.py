@@ -1,19 +1,14 @@
 """Contexts: for each position its latest tokens, as a row that is padded on the left with boundaries."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from gramtable.decoding.compiling import Ints2D, Shorts, kernel
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.keys import BOUNDARY
 
 CONTEXT_TOKENS = 128
-AFFINITY_UNIT = 1 / 256  # affinities are integers, so that their sum does not depend on its order
-_TRUST_TOKENS = 64
-_OPENING_LOG_ODDS = 1.0
 _INT64 = np.dtype(np.int64)
 _DISTANCES = np.arange(CONTEXT_TOKENS)[::-1]
 
@@ -33,20 +28,3 @@ def contexts_at(tokens: Array, ends: Array, position_ids: Array | None = None) -
     """Returns the contexts that end at these places in `tokens`. None reaches back past its own position 0."""
     is_text = (ends if position_ids is None else position_ids)[:, None] >= _DISTANCES
     return np.where(is_text, tokens.take(ends[:, None] - _DISTANCES, mode="clip"), np.int64(BOUNDARY))
-
-
-@kernel
-def trust_in(contexts: Ints2D, affinity: Shorts) -> Array:
-    """Computes the back-off gate for each context. `affinity` is what each token adds to the gate's log odds.
-
-    With no affinities the table is trusted everywhere.
-    """
-    count, length = contexts.shape
-    trust = np.ones(count, np.float32)
-    for position in range(count if len(affinity) else 0):
-        total = 0
-        for token in contexts[position, max(0, length - _TRUST_TOKENS) :]:
-            if 0 <= token < len(affinity):
-                total += affinity[token]
-        trust[position] = 1 / (1 + math.exp(-_OPENING_LOG_ODDS - AFFINITY_UNIT * total))
-    return trust

@@ -8,22 +8,22 @@ from gramtable.decoding.compiling import (
     Bytes2D,
     Floats,
     Floats2D,
+    Gate,
     Ints,
     Ints2D,
     Layout,
     Malformed,
-    Shorts,
     WritableFloats2D,
     WritableHashes,
     kernel,
 )
-from gramtable.decoding.contexts import trust_in
 from gramtable.decoding.evidence import blocks_of, compute_evidence, continuation_blocks, gather_evidence
+from gramtable.decoding.gate import trust_in
 from gramtable.decoding.matching import match_contexts
 from gramtable.decoding.memory import WHOLE, Memory
 from gramtable.decoding.scorer import cautious_weights, correct_logits, weight_rows
 from gramtable.decoding.step import Method, Step
-from gramtable_schemas.errors import Error, damaged
+from gramtable_schemas.errors import damaged
 
 
 class Continuations(Method):
@@ -32,16 +32,14 @@ class Continuations(Method):
         self._weights = cautious_weights(max_order) if weights is None else np.ascontiguousarray(weights, np.float32)
         if self._weights.shape[:-1] != (weight_rows(max_order),):
             raise damaged(memory.reader.path, "its calibration's scorer is for other orders than its index has")
-        self._model = memory.affinity, memory.frequencies, memory.bias, self._weights, memory.stop_tokens
+        self._model = memory.gate, memory.frequencies, memory.bias, self._weights, memory.stop_tokens
         self._device_scorers: dict[Any, Any] = {}
 
     def blocks(self, step: Step) -> list[int]:
-        return list(step.once(continuation_blocks).tolist())
+        return [] if step.reader.is_pinned_whole else list(step.once(continuation_blocks).tolist())
 
     def correct(self, step: Step, logits: Any) -> None:
         memory, reader, contexts = step.memory, step.reader, step.kept_contexts
-        if logits.shape != (shape := (len(contexts), memory.vocab_size)):
-            raise Error(f"This step is for logits of the shape {list(shape)}, not {list(logits.shape)}.")
         if not isinstance(logits, np.ndarray):
             self._correct_on_device(step, logits)
         elif reader.is_pinned_whole and memory.view is WHOLE:
@@ -71,7 +69,7 @@ def _correct_at_once(
     logits: WritableFloats2D,
     contexts: Ints2D,
     misses: WritableHashes,
-    affinity: Shorts,
+    gate: Gate,
     frequencies: Floats,
     bias: Floats,
     weights: Floats2D,
@@ -81,7 +79,7 @@ def _correct_at_once(
     layout: Layout,
 ) -> int:
     """Runs the whole step on a store that is all in DRAM, so that no books are kept. Counts the blocks that it read."""
-    trust, by_order = trust_in(contexts, affinity), match_contexts(contexts, misses, layout)[1]
+    trust, by_order = trust_in(contexts, gate), match_contexts(contexts, misses, layout)[1]
     numbers = blocks_of(by_order, record_offsets, 0)
     positions, tokens, _, features, ceilings = compute_evidence(
         blocks, numbers, numbers, record_offsets, 0, by_order, contexts, trust, frequencies, bias

@@ -7,6 +7,8 @@ import numpy as np
 import torch
 
 from gramtable.decoding.evidence import Evidence
+from gramtable.decoding.mixing import LEAST_LOG_PROB as MASKED
+from gramtable.decoding.mixing import Offers
 from gramtable.decoding.scorer import LEAST_GROWTH, LEAST_LOG_PROB, LEAST_REST
 from gramtable.storage.device import upload
 from gramtable_schemas.arrays import Array
@@ -61,3 +63,14 @@ class DeviceScorer:
             changes = candidates.changes(self._weights)
             logits.view(-1).index_add_(0, cells, changes)
             logits.index_add_(1, self._stops, candidates.log_growth(changes)[:, None].expand(-1, len(self._stops)))
+
+
+def mix_on_device(logits: torch.Tensor, offers: Offers, strength: float) -> None:
+    """Does what `mix_logits` does, to contiguous float32 logits."""
+    positions, owners, tokens, log_weights, odds, says = (upload(array, logits.device) for array in offers)
+    log_probs = logits[positions].log_softmax(1)[owners, tokens]
+    is_allowed, log_probs = log_probs > MASKED, log_probs.clamp_min(MASKED)
+    shares = (log_weights + says[owners] * log_probs).exp() * is_allowed
+    totals = torch.full_like(odds, torch.finfo(odds.dtype).tiny).index_add(0, owners, shares)
+    changes = (shares / totals[owners] * odds[owners] / log_probs.exp()).log1p()
+    logits.view(-1).index_add_(0, positions[owners] * logits.shape[1] + tokens, changes, alpha=strength)

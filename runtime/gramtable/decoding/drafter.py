@@ -17,7 +17,7 @@ def draft(memory: Memory, history: Sequence[int], most: int, least_gain: float, 
     `is_corrected` says whether the continuations also correct the model that checks them.
     """
     exponent, step = _EXPONENT_WITH_MEMORY if is_corrected else _EXPONENT, memory.begin([history], prefetch=False)
-    drafted, chance, expected = list[int](), float(step.trust[0]), 0.0
+    drafted, chance, expected = list[int](), min(float(step.trust[0]), 1), 0.0
     while len(drafted) < most and expected + chance * (most - len(drafted)) >= least_gain:
         evidence = gather_evidence(step)
         chance *= evidence.estimates.max(initial=0) ** exponent

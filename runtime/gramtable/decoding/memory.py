@@ -1,15 +1,18 @@
 """A table together with what one model has been calibrated to do with it."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gramtable.decoding.contexts import as_contexts
+from gramtable.decoding.gate import gate_of
 from gramtable.decoding.matching import MISSES
 from gramtable.decoding.step import EVERY_POSITION, Method, Step
 from gramtable.phrases.reader import PhraseReader
 from gramtable_schemas.arrays import Array
+from gramtable_schemas.errors import Error
 
 
 class View(NamedTuple):
@@ -20,6 +23,7 @@ class View(NamedTuple):
 
 
 WHOLE = View()
+_MOST_STRENGTH = 3  # far above it, probabilities overflow
 
 
 class Memory:
@@ -36,14 +40,16 @@ class Memory:
         stop_tokens: Iterable[int] = (),
         *,
         back_off: bool = True,
+        strength: float = 1.0,
         view: View = WHOLE,
     ) -> None:
         # `reader` is asked at each step, so that closing a table frees it. `arrays` are a calibration's, or empty.
         self.open_reader, self.arrays, self.vocab_size, self.view = reader, arrays, vocab_size, view
-        self.methods: list[Method] = []
+        self.strength, self.methods = strength, list[Method]()
         self.frequencies = _resized(arrays.get("frequencies"), vocab_size, 1 / vocab_size)
         self.bias = _resized(arrays.get("bias"), vocab_size, 0)
-        self.affinity = np.ravel(arrays.get("affinity", ()) if back_off else ()).astype(np.int16)
+        spellings = passages.spellings[:-1] if (passages := reader().passages) else ()
+        self.gate = gate_of(arrays.get("affinity", ()) if back_off else (), spellings, strength)
         self.stop_tokens = np.array(sorted({token for token in stop_tokens if 0 <= token < vocab_size}), np.int64)
         self.misses = np.zeros(MISSES, np.uint64)
 
@@ -62,6 +68,12 @@ class Memory:
         if prefetch:
             step.prefetch()
         return step
+
+
+def checked_strength(strength: float) -> float:
+    if not isinstance(strength, Real) or not 0 <= strength <= _MOST_STRENGTH:
+        raise Error(f"strength must be a number from 0 to {_MOST_STRENGTH}, not {strength!r}. 0 is the bare model.")
+    return float(strength)
 
 
 def _resized(values: Array | None, size: int, filler: float) -> Array:

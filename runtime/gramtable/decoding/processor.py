@@ -1,4 +1,4 @@
-"""The continuations as a plain logits processor, for engines that allow no hooks."""
+"""The continuations and recall as a plain logits processor, for engines that allow no hooks."""
 
 import json
 import sys
@@ -11,7 +11,8 @@ import numpy as np
 
 from gramtable.decoding.contexts import CONTEXT_TOKENS, as_contexts
 from gramtable.decoding.continuations import Continuations
-from gramtable.decoding.memory import Memory
+from gramtable.decoding.memory import Memory, checked_strength
+from gramtable.decoding.recall.method import Recall
 from gramtable.decoding.step import EVERY_POSITION, Step
 from gramtable.phrases.reader import PhraseReader
 from gramtable.phrases.table import Table
@@ -27,7 +28,9 @@ _LISTS = (list, tuple)
 class ContinuationsProcessor:
     """Maps the tokens so far and the logits to new logits. Between calls, rows may come, go and be reordered."""
 
-    def __init__(self, table: Table, model: str | None, back_off: bool, pad_token_id: int | None) -> None:
+    def __init__(
+        self, table: Table, model: str | None, back_off: bool, pad_token_id: int | None, strength: float
+    ) -> None:
         if not isinstance(table, Table):
             raise Error(f"gramtable.logits_processor takes a table from gramtable.open, not {type(table).__name__}.")
         reader = reader_of(table)
@@ -36,7 +39,7 @@ class ContinuationsProcessor:
         self._special = [token for token, is_special in added.items() if is_special]
         self._least_size = max(set(range(reader.tokenizer.vocab_size)) - added.keys()) + 1
         self._table, self._arrays = table, calibration.arrays if calibration else {}
-        self._back_off, self._padding = back_off, pad_token_id
+        self._back_off, self._padding, self._strength = back_off, pad_token_id, checked_strength(strength)
         self._memories: dict[int, Memory] = {}
 
     def __call__(self, token_ids: Any, logits: Any) -> Any:
@@ -49,19 +52,35 @@ class ContinuationsProcessor:
         contexts, empty = _contexts_of(token_ids, scores.shape)
         if len(empty) < len(contexts):
             if self._padding is not None:
-                contexts[contexts == self._padding] = BOUNDARY
+                self._mask_padding(contexts)
             memory = self._memories.get(size := scores.shape[-1]) or self._memory(size)
             Step(memory, contexts, EVERY_POSITION).apply(scores)
             for row in empty:  # no token tells whether the table applies there
                 scores[row] = logits[row]
         return sys.modules["torch"].from_numpy(scores) if is_shared else scores
 
+    def _mask_padding(self, contexts: Array) -> None:
+        """With passages, masks only what leads a row: many chat models pad with the token that ends a turn."""
+        is_padding = contexts == self._padding
+        if reader_of(self._table).passages:
+            is_padding = np.logical_and.accumulate(is_padding | (contexts == BOUNDARY), axis=1)
+        contexts[is_padding] = BOUNDARY
+
     def _memory(self, size: int) -> Memory:
         """Makes the memory for logits of this size."""
         if size < self._least_size:
             raise Error(f"The logits are for {size:,} tokens, and the table's tokenizer has {self._least_size:,}.")
-        memory = Memory(partial(reader_of, self._table), self._arrays, size, self._special, back_off=self._back_off)
+        memory = Memory(
+            partial(reader_of, self._table),
+            self._arrays,
+            size,
+            self._special,
+            back_off=self._back_off,
+            strength=self._strength,
+        )
         memory.methods.append(Continuations(memory))
+        if memory.reader.passages:
+            memory.methods.append(Recall(memory))
         self._memories[size] = memory
         return memory
 

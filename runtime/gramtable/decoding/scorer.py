@@ -78,6 +78,12 @@ def _log_sum_exp(logits: Floats, highest: float) -> float:
 
 
 @kernel
+def log_normalizer(logits: Floats) -> float:
+    highest = logits.max()
+    return highest + _log_sum_exp(logits, highest)  # type: ignore[no-any-return]
+
+
+@kernel
 def _score(features: Floats, log_prob: float, log_rest: float, weights: Floats2D, units: WritableFloats) -> float:
     """Runs the network on one candidate. `units` is scratch space."""
     for unit in range(len(units)):

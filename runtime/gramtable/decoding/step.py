@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from gramtable.decoding.contexts import trust_in
+from gramtable.decoding.gate import trust_in
 from gramtable.decoding.matching import cold_pages, match
 from gramtable_schemas.arrays import Array
+from gramtable_schemas.errors import Error
 
 if TYPE_CHECKING:
     from gramtable.decoding.memory import Memory
@@ -43,7 +44,7 @@ class Step:
         self.results: dict[Any, Any] = {}  # of lookups, and what a method keeps for later in the step
         self._trust: Array | None = None
         self._ids: tuple[Array, Array] | None = None
-        self._has_asked = self.reader.is_pinned_whole  # then there is nothing to ask for
+        self._has_asked = self.reader.is_pinned_whole and not self.reader.passages  # then there is nothing to ask for
 
     def once(self, lookup: Callable[["Step"], Result]) -> Result:
         """Returns `lookup(step)`, which is computed only the first time. Methods share their work through it."""
@@ -55,7 +56,7 @@ class Step:
     def trust(self) -> Array:
         """Computes the back-off gate for each context."""
         if self._trust is None:
-            self._trust = trust_in(self.contexts, self.memory.affinity)
+            self._trust = trust_in(self.contexts, self.memory.gate)
         return self._trust
 
     @property
@@ -110,6 +111,8 @@ class Step:
             scores = rows.numpy() if rows.is_cpu and not rows.requires_grad else rows
         if scores.ndim != 2:
             scores = scores.reshape(-1, scores.shape[-1])
+        if scores.shape != (shape := (len(self.kept_contexts), self.memory.vocab_size)):
+            raise Error(f"This step is for logits of the shape {list(shape)}, not {list(scores.shape)}.")
         for method in self.memory.methods:
             method.correct(self, scores)
         if rows is not logits:

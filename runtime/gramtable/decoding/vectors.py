@@ -7,16 +7,16 @@ import numpy as np
 from gramtable.decoding.compiling import (
     Bytes2D,
     Floats,
+    Gate,
     Ints,
     Ints2D,
     Layout,
     Malformed,
-    Shorts,
     Words,
     WritableHashes,
     kernel,
 )
-from gramtable.decoding.contexts import trust_in
+from gramtable.decoding.gate import trust_in
 from gramtable.decoding.matching import match_contexts
 from gramtable.decoding.step import Step
 from gramtable.storage.stores import RowStore
@@ -60,7 +60,7 @@ def read_rows(step: Step, store: RowStore, rows: Rows) -> Array:
 def read_longest_at_once(step: Step, store: RowStore) -> tuple[Array, Array, int]:
     """Reads the `longest_slots` of a table that is pinned whole. Returns their bytes, scales and count."""
     memory, reader, slot_map = step.memory, step.reader, step.reader.slot_map
-    text = step.contexts, memory.misses, memory.affinity, reader.index.layout
+    text = step.contexts, memory.misses, memory.gate, reader.index.layout
     arguments = (*text, slot_map.sorted_ids, slot_map.sorted_slots, reader.pinned_stores[1], *store.geometry)
     _mapped = reader.index.open_shards()
     try:
@@ -140,7 +140,7 @@ def _copy_rows(blocks: Bytes2D, slots: Ints, numbers: Ints, addresses: Ints, row
 def _read_at_once(
     contexts: Ints2D,
     misses: WritableHashes,
-    affinity: Shorts,
+    gate: Gate,
     layout: Layout,
     listed_ids: Words,
     listed_slots: Words,
@@ -156,5 +156,5 @@ def _read_at_once(
     places = numbers - shard_blocks[0]
     if len(places) and places[-1] >= len(blocks):
         raise Malformed("its vectors have more rows than their blocks can hold")
-    _, scales, count = weigh_vectors(slots.reshape(-1, 1), trust_in(contexts, affinity))
+    _, scales, count = weigh_vectors(slots.reshape(-1, 1), trust_in(contexts, gate))
     return _copy_rows(blocks, places, numbers, addresses, row_bytes), scales, count, len(numbers)

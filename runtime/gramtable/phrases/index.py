@@ -1,6 +1,7 @@
 """Finds phrase IDs by their tokens. The hot keys are in memory, and the rest in LMDB."""
 
 from bisect import bisect_right
+from collections.abc import Iterable
 
 import lmdb
 import numpy as np
@@ -39,7 +40,7 @@ class PhraseIndex:
             for file, shard, first_key in zip(index.shards, self._shards, self._first_keys, strict=True)
         )
         self._directory = directory_of(files, self.lists_leaves)
-        self.hold(Ragged.joined([], np.uint32))
+        self.hold([])
 
     def _affordable(self, dram_bytes: int) -> tuple[int, int]:
         """Counts the leaves, of which it holds all or none, and the hot keys that fit in the budget."""
@@ -54,9 +55,11 @@ class PhraseIndex:
     def resident_bytes(self) -> int:
         return self._leaves * BYTES_PER_LEAF + len(self._trie) * BYTES_PER_PHRASE
 
-    def hold(self, phrases: Ragged) -> None:
-        """Takes the tokens of the first phrases, and keeps up to `hot_keys` of them."""
-        self._trie = Trie(phrases.between(0, min(self.hot_keys, len(phrases.lengths))))
+    def hold(self, parts: Iterable[Ragged]) -> None:
+        """Takes the tokens of the first `hot_keys` phrases, in parts, so that building the trie needs little memory."""
+        self._trie = Trie()
+        for phrases in parts:
+            self._trie.add(phrases)
         shape = self.vocab_size, self.token_bytes, self.max_order, self.longest
         self.layout = (self._trie.edges, self._trie.ids, *self._directory, *shape)  # for the step's kernels
 

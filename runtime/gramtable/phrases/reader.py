@@ -1,10 +1,12 @@
 """The parts of a phrase table, read in batches. Callers pass valid IDs; `Table` checks those of users."""
 
+from collections.abc import Iterator
 from contextlib import ExitStack
 
 import numpy as np
 
 from gramtable.phrases.index import PhraseIndex
+from gramtable.phrases.passages import PassageReader
 from gramtable.storage.budget import Allotment, Ranked, plan_blocks
 from gramtable.storage.disk import Disk
 from gramtable.storage.reader import TableReader
@@ -12,11 +14,12 @@ from gramtable.storage.stores import RecordStore, RowStore
 from gramtable.storage.tiers import Tiers
 from gramtable_schemas.arrays import Array, Ragged
 from gramtable_schemas.continuations import Continuations, decode_continuations
-from gramtable_schemas.errors import damaged
+from gramtable_schemas.errors import Error, damaged
 from gramtable_schemas.held_out import decode_held_out
 from gramtable_schemas.phrases import FRAME_PHRASES, Phrase, PhraseColumns, decode_frame
 from gramtable_schemas.rows import decode_vectors
 
+_PHRASES_AT_ONCE = 32 * FRAME_PHRASES
 _INDEX_SHARE = 4  # the index may take one part in this many of the DRAM budget
 
 
@@ -35,9 +38,10 @@ class PhraseReader(TableReader):
         self._phrases = RecordStore(stores["phrases"], disk)
         self.continuation_store = RecordStore(stores["continuations"], disk)
         self.vector_store = RowStore(stores["vectors"], disk) if self.manifest.rows else None
+        has_passages = "passages" in stores
+        self.passages = PassageReader(self.generation, disk, self.tokenizer.vocab_size) if has_passages else None
         self.slot_map = self._slot_map(disk, len(self.vector_store or ()))
-        frames = [self.frame(frame, uncached).tokens for frame in range(-(-self.index.hot_keys // FRAME_PHRASES))]
-        self.index.hold(Ragged.joined(frames, np.uint32))
+        self.index.hold(self._first_phrases(self.index.hot_keys, uncached))
 
         ranked: list[Ranked] = [(self.continuation_store.blocks, self.continuation_store.first_records)]
         if vectors := self.vector_store:
@@ -48,11 +52,23 @@ class PhraseReader(TableReader):
         tiers, self.is_pinned_whole = Tiers(disk, slots, pinned), pinned == [blocks for blocks, _ in ranked]
         # The continuations' blocks, and then any vectors'.
         self.pinned_stores = [tiers.pinned(blocks) for blocks in pinned if self.is_pinned_whole]
+        if self.passages:
+            self.passages.tiers = tiers
         return tiers
+
+    def _first_phrases(self, count: int, tiers: Tiers) -> Iterator[Ragged]:
+        for first in range(0, count, _PHRASES_AT_ONCE):
+            size = min(_PHRASES_AT_ONCE, count - first)
+            frames = range(first // FRAME_PHRASES, -(-(first + size) // FRAME_PHRASES))
+            yield Ragged.joined([self.frame(frame, tiers).tokens for frame in frames]).between(0, size)
 
     def plan(self, dram_bytes: int) -> Allotment:
         left = dram_bytes - self.index.bytes_within(dram_bytes // _INDEX_SHARE)
-        return plan_blocks(left, self.ranked_stores, len(self._phrases.blocks))
+        unranked = [
+            self._phrases,
+            *((self.passages.passage_store, self.passages.posting_store) if self.passages else ()),
+        ]
+        return plan_blocks(left, self.ranked_stores, sum(len(store.blocks) for store in unranked))
 
     def frame(self, number: int, tiers: Tiers | None = None) -> PhraseColumns:
         return decode_frame(self._phrases.read(np.array([number]), tiers or self.tiers).values.tobytes())
@@ -84,6 +100,11 @@ class PhraseReader(TableReader):
     @property
     def index_bytes(self) -> int:
         return self.index.resident_bytes
+
+    def require_passages(self) -> PassageReader:
+        if not self.passages:
+            raise Error(f"{self.path} has no passages. Build it again, with recall.enabled left at true.")
+        return self.passages
 
     def held_out(self) -> list[Array]:
         file = self.manifest.files.get("held_out")

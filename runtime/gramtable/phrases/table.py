@@ -1,13 +1,16 @@
 """The public face of an open table."""
 
 import os
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from gramtable.phrases.index import longest_of
+from gramtable.phrases.passages import Passage
 from gramtable.phrases.reader import PhraseReader
+from gramtable.phrases.search import search
 from gramtable.storage.handle import Handle, reader_of
 from gramtable.storage.reader import Resources
 from gramtable_schemas.arrays import Array
@@ -59,6 +62,14 @@ class Table(Handle[PhraseReader]):
     def prefetch(self, ids: ArrayLike) -> None:
         """Starts reading these phrases' continuations and vectors, and returns at once."""
         reader_of(self).prefetch(self._ids(ids))
+
+    def search(self, text: str, k: int = 3) -> list[Passage]:
+        """Returns up to `k` passages, the best first, by the words and pairs of words that they share with `text`."""
+        if not isinstance(text, str):
+            raise Error(f"search takes one text, not {type(text).__name__}.")
+        if not isinstance(k, Integral) or k < 1:
+            raise Error(f"k must be a whole number above 0, not {k!r}.")
+        return search(reader_of(self).require_passages(), text, k)
 
     def __repr__(self) -> str:
         return f"<gramtable.Table {self._path}: {f'{len(self):,} phrases' if self._opened else 'closed'}>"

@@ -12,19 +12,31 @@ TOKEN_BITS = 32
 class Trie:
     """Has sorted `edges`, each a node and the token before it, and the `ids` that they lead to."""
 
-    def __init__(self, phrases: Ragged) -> None:
-        """Takes the tokens of the phrases from ID 0 on. A name is left out if one of its suffixes is no phrase."""
-        lengths, levels = phrases.lengths, [(np.empty(0, np.int64), np.empty(0, np.int64))]
+    def __init__(self) -> None:
+        self.edges, self.ids, self._given = np.empty(0, np.int64), np.empty(0, np.uint32), 0
+
+    def add(self, phrases: Ragged) -> None:
+        """Takes the tokens of the next phrases by ID. A name is left out if one of its suffixes is no phrase."""
+        lengths, depth = phrases.lengths, 1
         live = np.flatnonzero(lengths)
         nodes = np.full(len(live), ROOT)
         while len(live):
-            depth = len(levels)
             edges, is_whole = _edges(nodes, phrases.values[phrases.offsets[live + 1] - depth]), lengths[live] == depth
-            levels.append(_sorted(edges[is_whole], live[is_whole]))
-            nodes = _follow(*levels[-1], edges[~is_whole])
+            self._insert(edges[is_whole], self._given + live[is_whole])
+            nodes, depth = self._follow(edges[~is_whole]), depth + 1
             live, nodes = live[~is_whole][nodes >= 0], nodes[nodes >= 0]
-        self.edges, ids = _sorted(*map(np.concatenate, zip(*levels, strict=True)))
-        self.ids = ids.astype(np.uint32)
+        self._given += len(lengths)
+
+    def _insert(self, edges: Array, ids: Array) -> None:
+        order = edges.argsort()
+        places = self.edges.searchsorted(edges[order])
+        self.edges, self.ids = np.insert(self.edges, places, edges[order]), np.insert(self.ids, places, ids[order])
+
+    def _follow(self, edges: Array) -> Array:
+        if not len(self):
+            return np.full(len(edges), -1)
+        places = np.minimum(self.edges.searchsorted(edges), len(self) - 1)
+        return np.where(self.edges[places] == edges, self.ids[places], np.int64(-1))
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -34,7 +46,7 @@ class Trie:
         ids, live = np.full((len(ends), longest), -1), np.flatnonzero(reaches)
         nodes, depth = np.full(len(live), ROOT), 0
         while len(live):
-            ids[live, depth] = nodes = _follow(self.edges, self.ids, _edges(nodes, tokens[ends[live] - depth]))
+            ids[live, depth] = nodes = self._follow(_edges(nodes, tokens[ends[live] - depth]))
             depth += 1
             goes_on = (nodes >= 0) & (reaches[live] > depth)
             live, nodes = live[goes_on], nodes[goes_on]
@@ -44,15 +56,3 @@ class Trie:
 def _edges(nodes: Array, tokens: Array) -> Array:
     edges: Array = nodes << TOKEN_BITS | tokens.astype(np.int64)
     return edges
-
-
-def _sorted(edges: Array, ids: Array) -> tuple[Array, Array]:
-    order = edges.argsort()
-    return edges[order], ids[order]
-
-
-def _follow(edges: Array, ids: Array, wanted: Array) -> Array:
-    if not len(edges):
-        return np.full(len(wanted), -1)
-    places = np.minimum(edges.searchsorted(wanted), len(edges) - 1)
-    return np.where(edges[places] == wanted, ids[places], np.int64(-1))

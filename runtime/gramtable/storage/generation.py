@@ -26,8 +26,13 @@ def read_manifest(table: Path, name: str = MANIFEST_NAME) -> Manifest:
 
 
 class Generation:
-    def __init__(self, table: Path, manifest_name: str = MANIFEST_NAME) -> None:
-        self.manifest = read_manifest(table, manifest_name)
+    def __init__(self, table: Path, manifest: str | Manifest = MANIFEST_NAME) -> None:
+        """Takes the name of a manifest's file, or a manifest that a build has yet to write."""
+
+        def latest_manifest() -> Manifest:
+            return read_manifest(table, manifest) if isinstance(manifest, str) else manifest
+
+        self.manifest = latest_manifest()
         while True:
             self.folder = table.absolute() / self.manifest.generation
             try:
@@ -35,7 +40,7 @@ class Generation:
                 return
             except CorruptTable:
                 # A rebuild may have retired this generation since its manifest was read.
-                latest = read_manifest(table, manifest_name)
+                latest = latest_manifest()
                 if latest.generation == self.manifest.generation:
                     raise
                 self.manifest = latest

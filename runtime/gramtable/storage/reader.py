@@ -14,7 +14,7 @@ from gramtable.storage.stores import RowStore
 from gramtable.storage.tiers import Tiers
 from gramtable_schemas.errors import Error
 from gramtable_schemas.keys import ID_DTYPE
-from gramtable_schemas.manifest import MANIFEST_NAME
+from gramtable_schemas.manifest import MANIFEST_NAME, Manifest
 from gramtable_schemas.rows import SlotMap
 
 _OPENED_BY = {"phrases": "gramtable.open", "rows": "gramtable.TieredEmbedding", "states": "gramtable.StateMemory"}
@@ -34,9 +34,9 @@ class Resources(NamedTuple):
 class TableReader(ABC):
     kind: ClassVar[str]
 
-    def __init__(self, path: Path, resources: Resources, manifest_name: str = MANIFEST_NAME) -> None:
+    def __init__(self, path: Path, resources: Resources, manifest: str | Manifest = MANIFEST_NAME) -> None:
         self.path, self.resources = path, resources
-        self.generation = Generation(path, manifest_name)
+        self.generation = Generation(path, manifest)
         self.manifest = self.generation.manifest
         self.device_tiers: dict[Any, Any] = {}  # by device; `device_tier` fills it
         with ExitStack() as opened:

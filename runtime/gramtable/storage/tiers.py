@@ -184,9 +184,8 @@ class Tiers:
         return self._blocks[first : first + len(numbers)]
 
     def count_hits(self, tier: str, hits: int) -> None:
-        """Counts what was found without a call of `read` or `visit`."""
-        with self._lock:
-            self._counts[tier] += hits
+        """Counts what was found without `visit`. It takes no lock, because a lost count would harm nothing."""
+        self._counts[tier] += hits
 
     @property
     def resident_bytes(self) -> int:

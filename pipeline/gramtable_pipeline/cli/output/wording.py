@@ -16,6 +16,11 @@ def printable(text: str, quoted: Callable[[str], str] = repr) -> str:
     return "".join(character if character.isprintable() else quoted(character)[1:-1] for character in text)
 
 
+def citation(source: str, document: str, title: str) -> str:
+    """Names a passage's source, and its document's ID and title where they add something."""
+    return printable(", ".join(dict.fromkeys(filter(None, (source, document, title and f'"{title}"')))))
+
+
 def columns(rows: Sequence[Sequence[str]]) -> str:
     widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(_padded, row, widths)).rstrip() for row in rows)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from functools import partial
 from typing import Any
 
-from gramtable.decoding.memory import WHOLE, Memory, View
+from gramtable.decoding.memory import WHOLE, Memory, View, checked_strength
 from gramtable.engines.transformers.architecture import checked_layer, stop_tokens_of
 from gramtable.engines.transformers.attachment import Attachment
 from gramtable.engines.transformers.guessing import Guessing
@@ -21,21 +21,28 @@ from gramtable_schemas.arrays import Array
 
 
 def attach_methods(
-    model: Any, table: Table | None, tokenizer: Any, methods: Any, layer: int | None, prefetch: Prefetch
+    model: Any,
+    table: Table | None,
+    tokenizer: Any,
+    methods: Any,
+    layer: int | None,
+    prefetch: Prefetch,
+    strength: float,
 ) -> Attachment:
     """Does what `gramtable.attach` does."""
-    settings, layer = settings_by_name(methods), checked_layer(model, layer, "layer")
+    settings = settings_by_name(default_methods(table) if methods is None else methods)
+    layer, strength = checked_layer(model, layer, "layer"), checked_strength(strength)
     if table is None:
-        return Attachment(model, Hooks(model, None, methods_for(Setup(model, settings, layer, None)), False))
+        return Attachment(model, Hooks(model, None, methods_for(Setup(model, settings, layer, None, strength)), False))
     if not isinstance(table, Table):
         raise no_table(table)
     reader = reader_of(table)
     check_tokenizer(model, reader, tokenizer)
     calibration = calibration_for(model, reader.generation.calibrations())
-    memory = _memory(model, table, calibration.arrays if calibration else {}, settings)
-    chosen = methods_for(setup := Setup(model, settings, layer, memory))
+    memory = memory_for(model, table, calibration.arrays if calibration else {}, settings, strength=strength)
+    chosen = methods_for(setup := Setup(model, settings, layer, memory, strength))
     if any(method.reads_table for method in chosen):
-        if calibration is None:
+        if calibration is None and settings.keys() != {"recall"}:
             warnings.warn(
                 f"{reader.path} is not calibrated for this model, so it uses cautious default gates and no vectors. "
                 + setup.how_to_calibrate(),
@@ -51,12 +58,24 @@ def attach_view(
 ) -> Attachment:
     """Attaches a part of a table, with arrays that were fitted to that part, for an evaluation."""
     settings = settings_by_name(methods)
-    memory = _memory(model, table, arrays, settings, view)
+    memory = memory_for(model, table, arrays, settings, view)
     return Attachment(model, Hooks(model, memory, methods_for(Setup(model, settings, None, memory)), True))
 
 
-def _memory(
-    model: Any, table: Table, arrays: Mapping[str, Array], names: Collection[str], view: View = WHOLE
+def default_methods(table: Table | None) -> tuple[str, ...]:
+    has_passages = isinstance(table, Table) and reader_of(table).passages is not None
+    return "continuations", "vectors", BACK_OFF, *("recall",) * has_passages
+
+
+def memory_for(
+    model: Any,
+    table: Table,
+    arrays: Mapping[str, Array],
+    names: Collection[str],
+    view: View = WHOLE,
+    strength: float = 1.0,
 ) -> Memory:
     vocab_size, stops = len(model.get_output_embeddings().weight), stop_tokens_of(model)
-    return Memory(partial(reader_of, table), arrays, vocab_size, stops, back_off=BACK_OFF in names, view=view)
+    return Memory(
+        partial(reader_of, table), arrays, vocab_size, stops, back_off=BACK_OFF in names, strength=strength, view=view
+    )

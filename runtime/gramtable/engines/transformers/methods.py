@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from gramtable.decoding.continuations import Continuations
+from gramtable.decoding.recall.method import Recall
 from gramtable.decoding.step import Method
 from gramtable.engines.transformers.drafting import Drafting
 from gramtable.engines.transformers.ngm import NGMInjection
@@ -15,6 +16,7 @@ from gramtable_schemas.errors import Error
 # Methods that hook into the same layer run in this order.
 METHODS: dict[str, Callable[[Setup], Method]] = {
     "continuations": lambda setup: Continuations(setup.memory),
+    "recall": lambda setup: Recall(setup.memory),
     "ngm": NGMInjection,
     "tf_engram": TFEngramInjection,
     "vectors": Vectors,

@@ -26,7 +26,7 @@ class NGMInjection(Method):
 
     def __init__(self, setup: Setup) -> None:
         settings = setup.settings["ngm"]
-        self._layers, self._strength = setup.injection_layers(settings), settings.strength
+        self._layers, self._strength = setup.injection_layers(settings), setup.strength * settings.strength
         self._embeddings = setup.model.get_input_embeddings()
 
     def hook_into(self, hooks: Hooks) -> None:

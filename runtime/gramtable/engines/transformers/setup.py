@@ -18,6 +18,7 @@ class Setup:
     settings: Mapping[str, Any]  # by the name of each chosen method; None for one that has none
     layer: int | None  # after which "vectors" are added
     _memory: Memory | None
+    strength: float = 1.0
 
     @property
     def memory(self) -> Memory:

@@ -50,6 +50,8 @@ class VectorMap:
         return tier.locate(rows) if tier else Wanted(rows, rows, self._store.locate(np.array(rows, np.int64)))
 
     def blocks(self, step: Step) -> list[int]:
+        if self._is_at_once:
+            return []
         _, located = step.once(self._locate)
         return located.location.blocks if isinstance(located, Wanted) else located.numbers.tolist()
 

@@ -1,0 +1,49 @@
+"""Which parts of a continuation were recalled, from which documents, and whether the memory backed off."""
+
+from collections.abc import Collection
+from dataclasses import asdict
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+import gramtable
+from gramtable.decoding.contexts import contexts_at
+from gramtable.decoding.recall.method import Recall
+from gramtable.engines.transformers.attach import default_methods, memory_for
+from gramtable.engines.transformers.identity import calibration_for
+from gramtable.storage.handle import reader_of
+from gramtable_pipeline.cli.output.wording import citation
+from gramtable_schemas.passages import spell
+
+BACKED_OFF = "The memory backed off: this text is unlike the table's corpus."
+_LEAST_TRUST = 0.1  # on average
+
+
+def trace(
+    model: Any, table: gramtable.Table, methods: Collection[str] | None, tokens: list[int], new: int
+) -> tuple[list[dict[str, Any]], bool]:
+    """Returns the recalled runs among the last `new` tokens, and whether the memory backed off from them all."""
+    reader, first = reader_of(table), len(tokens) - new
+    methods, calibration = methods or default_methods(table), calibration_for(model, reader.generation.calibrations())
+    memory = memory_for(model, table, calibration.arrays if calibration else {}, methods)
+    step = memory.begin(contexts_at(np.array(tokens), np.arange(first - 1, len(tokens) - 1)), prefetch=False)
+    offers = Recall(memory).offers(step) if "recall" in methods else {}
+    owners = [offers[place].passages.get(tokens[first + place]) if place in offers else None for place in range(new)]
+    recalled = []
+    for number, run in groupby(range(new), owners.__getitem__):
+        if number is not None:
+            passages, places = reader.require_passages(), np.array(list(run))
+            own = [token for token in np.array(tokens)[first + places] if token < reader.tokenizer.vocab_size]
+            passage = asdict(passages.passage(passages.records(np.array([number]))[0], 0))
+            cited = {key: passage[key] for key in ("source", "document", "title")} | {"passage": passage["text"]}
+            if text := spell(np.array(own, int), passages.spellings).strip():
+                recalled.append({"position": int(places[0]), "text": text, **cited})
+    return recalled, not recalled and bool(step.trust.mean() < _LEAST_TRUST)
+
+
+def render_recalled(recalled: list[dict[str, Any]]) -> str:
+    return "\n".join(
+        f"Recalled {span['text']!r} from {citation(span['source'], span['document'], span['title'])}"
+        for span in recalled
+    )

@@ -1,0 +1,72 @@
+"""Every document, the held-out ones too → numbered passages, each with its origin."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from gramtable_pipeline.mining.sentences import cut_passages
+from gramtable_pipeline.spark.frames import map_batches, number_rows, ragged
+from gramtable_pipeline.stages.records import write_records
+from gramtable_pipeline.stages.sinks import Parquet
+from gramtable_pipeline.stages.stage import Context, Stage
+from gramtable_schemas.manifest import Store
+from gramtable_schemas.passages import PassageRecord, encode_origin, encode_passage
+from gramtable_schemas.stages import PASSAGES
+
+_PIECES = pa.schema([("hash", pa.binary()), ("place", pa.int64()), ("record", pa.binary())])
+_TOKENS_PER_TASK = 8 << 20
+
+
+def _cut(context: Context) -> DataFrame:
+    """Numbers the passages by their document's hash. A text that was given twice keeps the first of its origins."""
+    vocabulary, documents = context.vocabulary, context.read("ingest").where(F.col("hash").isNotNull())
+    folder = _common_folder(documents)
+
+    def cut(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        spellings, vocab_size = vocabulary.spellings(), vocabulary.info.vocab_size
+        for batch in batches:
+            streams, rows = ragged(batch["tokens"]), []
+            for row, document in enumerate(batch.drop_columns("tokens").to_pylist()):
+                origin = encode_origin(document["file"].removeprefix(folder), document["id"], document["title"])
+                for place, passage in enumerate(cut_passages(streams.run(row).view("<i4")[:-1], spellings)):
+                    record = encode_passage(PassageRecord(*passage, origin), vocab_size)
+                    rows.append({"hash": document["hash"], "place": place, "record": record})
+            yield pa.RecordBatch.from_pylist(rows, _PIECES)
+
+    origins = documents.groupBy("hash").agg(F.min(F.struct("file", "id", "title")).alias("origin"))
+    partitions = context.sizing.partitions(context.counts("select")["tokens"], _TOKENS_PER_TASK)
+    joined = context.read("select").join(origins, "hash").repartition(partitions, "hash")
+    pieces = map_batches(joined.select("hash", "tokens", "origin.*"), cut, _PIECES).persist()
+    return number_rows(pieces, "id", partitions, F.col("hash"), F.col("place"))
+
+
+def _common_folder(documents: DataFrame) -> str:
+    """Finds the folder that holds every file. Sources leave it out, because tables are moved and shared."""
+    shared = os.path.commonprefix(list(documents.agg(F.min("file"), F.max("file")).collect()[0]))  # noqa: RUF071
+    return str(shared[: shared.rfind("/") + 1])
+
+
+def _count(passages: DataFrame, _: Context) -> dict[str, Any]:
+    count, size = passages.agg(F.count("*"), F.sum(F.length("record"))).collect()[0]
+    return {"passages": count, "layout": {"records": count, "bytes": size}}
+
+
+def _stores(passages: DataFrame, counts: dict[str, Any], folder: Path) -> dict[str, Store]:
+    return {"passages": write_records(passages, counts["layout"], folder, "passages")}
+
+
+STAGE = Stage(
+    name="passages",
+    version=1,
+    inputs=("ingest", "select"),
+    settings=("recall",),
+    enabled=lambda config: config.recall.enabled,
+    run=_cut,
+    output=Parquet(PASSAGES, _count),
+    stores=_stores,
+)

@@ -1,0 +1,179 @@
+"""The method that has a model copy from the passages."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gramtable.decoding.contexts import CONTEXT_TOKENS
+from gramtable.decoding.memory import Memory
+from gramtable.decoding.mixing import Offers, mix_logits
+from gramtable.decoding.recall.answers import Answer, Excerpt, answer_to
+from gramtable.decoding.recall.prompts import MARKER, Form, Prompt, prompt_in
+from gramtable.decoding.recall.quotes import Quote, quote_in, quoted_by
+from gramtable.decoding.recall.sentences import Question
+from gramtable.decoding.step import Method, Step
+from gramtable_schemas.keys import BOUNDARY
+
+_REMEMBERED_QUESTIONS = 256
+_SURE_ODDS = 1000.0  # against all that the model would say, so that a sampled reply seldom leaves its passage
+_SPAN_ODDS = 30.0
+_LEAST_CONFIDENCE_IN_CHAT = 0.5
+_LEAST_LOG_ODDS = -4.0
+# The power of the model's own probability, in choosing where a span starts, and whether it goes on.
+_SAY_AT_START, _SAY_LATER = 0.7, 0.3
+_FREQUENCY_SHARE = 2 / 3  # of that power goes to the corpus's frequency: a token that is likely anywhere says little
+
+
+class Offer(NamedTuple):
+    """The tokens that passages offer at one position."""
+
+    odds: float  # of them all together, against the model's own distribution
+    say: float
+    weights: dict[int, float]  # by token
+    passages: dict[int, int]  # the one that offers each token the most
+
+
+class _Reading(NamedTuple):
+    tokens: list[int]
+    prompt: Prompt | None
+    quote: Quote | None
+
+
+class Recall(Method):
+    """Remembers the answers to the latest questions, because each step of a reply asks its question again."""
+
+    def __init__(self, memory: Memory) -> None:
+        passages = memory.reader.require_passages()
+        self._scorer, spellings = passages.scorer(), passages.spellings[:-1][: memory.vocab_size]
+        self._tokens = {spelling: token for token, spelling in enumerate(spellings) if spelling}
+        self._pieces = {token: spelling.replace(MARKER, b" ") for token, spelling in enumerate(spellings) if spelling}
+        self._answers: dict[bytes, Answer | None] = {}
+
+    def blocks(self, step: Step) -> list[int]:
+        keys = []
+        for _, prompt, quote in step.once(self._read):
+            if prompt and prompt.question not in self._answers:
+                keys += _question(prompt).posting_keys()
+            keys += quote.keys if quote else ()
+        return step.reader.require_passages().entry_blocks(keys)
+
+    def _read(self, step: Step) -> list[_Reading]:
+        readings, spelling = [], self._pieces.get
+        for tokens in step.kept_contexts.tolist():
+            if BOUNDARY in tokens:
+                tokens = tokens[len(tokens) - tokens[::-1].index(BOUNDARY) :]
+            pieces = [spelling(token, MARKER) for token in tokens]
+            prompt = prompt_in(text := b"".join(pieces))
+            if prompt and len(tokens) == CONTEXT_TOKENS and text.startswith(prompt.question) and prompt.reply.strip():
+                prompt = None  # a long reply is pushing the question out, and each step would ask a shorter one
+            if MARKER in pieces:
+                pieces = pieces[len(pieces) - pieces[::-1].index(MARKER) :]
+            readings.append(_Reading(tokens, prompt, quote_in(pieces)))
+        return readings
+
+    def offers(self, step: Step) -> dict[int, Offer]:
+        """Finds what the passages offer, by position."""
+        readings, passages, offers = step.once(self._read), step.reader.require_passages(), {}
+        entries = iter(passages.entries([key for *_, quote in readings if quote for key in quote.keys]))
+        for position, (tokens, prompt, quote) in enumerate(readings):
+            own = [next(entries) for _ in quote.keys] if quote else []
+            if prompt and (answer := self._answer(step, prompt)):
+                if offer := self._reply(step, prompt, answer, tokens):
+                    offers[position] = offer
+                if offer or prompt.reply.lstrip().startswith(answer.sentence.text):
+                    continue  # or a finished answer would run on as a quotation
+            if quote and (offer := self._quotation(quoted_by(quote, own, passages))):
+                offers[position] = offer
+        return offers
+
+    def _answer(self, step: Step, prompt: Prompt) -> Answer | None:
+        answers = self._answers
+        if prompt.question not in answers:
+            if len(answers) >= _REMEMBERED_QUESTIONS:
+                self._answers = answers = {}
+            answers[prompt.question] = answer_to(_question(prompt), step.reader.require_passages(), self._scorer)
+        return answers[prompt.question]
+
+    def _reply(self, step: Step, prompt: Prompt, answer: Answer, tokens: list[int]) -> Offer | None:
+        # Once a reply has begun to copy, it goes on. Until then a model that is sure of its own answer keeps it.
+        has_begun, odds = bool(prompt.reply.strip()), answer.confidence / (1 + 1 / _SPAN_ODDS - answer.confidence)
+        if prompt.form is Form.LABELLED:
+            say, frequencies = _SAY_LATER if has_begun else _SAY_AT_START, step.memory.frequencies
+            choices = [
+                (token, span, span.weight / float(frequencies[token]) ** (say * _FREQUENCY_SHARE))
+                for token, span in self._next_tokens(answer.spans, prompt, self._tokens.get(b"\n"))
+            ]
+            return _offer(_SPAN_ODDS if has_begun else odds, say, choices)
+        is_chat = prompt.form is Form.CHAT
+        if is_chat and answer.confidence < _LEAST_CONFIDENCE_IN_CHAT:
+            return None
+        ending = self._end_of_turn(tokens, step.memory) if is_chat else None
+        choices = [(token, whole, 1) for token, whole in self._next_tokens([answer.sentence], prompt, ending)]
+        return _offer(_SURE_ODDS if is_chat or has_begun else odds, 0, choices)
+
+    def _next_tokens(
+        self, excerpts: list[Excerpt], prompt: Prompt, ending: int | None
+    ) -> Iterator[tuple[int, Excerpt]]:
+        """Continues each excerpt that the whole reply so far has copied, so that no reply joins two."""
+        written, lead = prompt.reply.lstrip(), b"" if prompt.reply or prompt.form is Form.CHAT else b" "
+        for excerpt in excerpts:
+            if excerpt.text.startswith(written):
+                is_done = len(written) == len(excerpt.text)
+                token = ending if is_done else self._token_for(lead + excerpt.piece_at(len(written)))
+                if token is not None:
+                    yield token, excerpt
+
+    def _token_for(self, piece: bytes) -> int | None:
+        """Finds the token that spells the longest start of a piece."""
+        return next(
+            (self._tokens[piece[:size]] for size in range(len(piece), 0, -1) if piece[:size] in self._tokens), None
+        )
+
+    def _end_of_turn(self, tokens: list[int], memory: Memory) -> int | None:
+        """Finds the token that closed the question's turn: the first of the last run of special tokens and roles."""
+        special = [place for place, token in enumerate(tokens) if token not in self._pieces]
+        while len(special) > 1 and special[-1] - special[-2] <= 2:
+            special.pop()
+        stops = memory.stop_tokens.tolist()
+        return tokens[special[-1]] if tokens[special[-1]] in stops else next(iter(stops), None)
+
+    def _quotation(self, excerpts: list[Excerpt]) -> Offer | None:
+        if not excerpts or (log_odds := max(excerpt.weight for excerpt in excerpts)) < _LEAST_LOG_ODDS:
+            return None
+        choices = [(self._token_for(each.piece_at(0)), each, math.exp(each.weight - log_odds)) for each in excerpts]
+        known = [(token, excerpt, weight) for token, excerpt, weight in choices if token is not None]
+        rivals = len({token for token, _, weight in known if weight == 1})  # several show a phrase that many use
+        return _offer(min(math.exp(log_odds) / max(rivals, 1) ** 4, _SURE_ODDS), _SAY_AT_START, known)
+
+    def correct(self, step: Step, logits: Any) -> None:
+        if not (offers := step.once(self.offers)):
+            return
+        rows = [
+            (row, token, math.log(weight))
+            for row, offer in enumerate(offers.values())
+            for token, weight in offer.weights.items()
+        ]
+        owners, tokens, log_weights = zip(*rows, strict=True)
+        odds, says = zip(*(offer[:2] for offer in offers.values()), strict=True)
+        whole = (np.array(values, np.int64) for values in (list(offers), owners, tokens))
+        arrays = Offers(*whole, *(np.array(values, np.float32) for values in (log_weights, odds, says)))
+        if isinstance(logits, np.ndarray):
+            mix_logits(logits, *arrays, step.memory.strength)
+        else:
+            from gramtable.decoding.device import mix_on_device
+
+            mix_on_device(logits, arrays, step.memory.strength)
+
+
+def _question(prompt: Prompt) -> Question:
+    return Question(prompt.question.decode(errors="replace"))
+
+
+def _offer(odds: float, say: float, choices: list[tuple[int, Excerpt, float]]) -> Offer | None:
+    offer = Offer(odds, say, {}, {})
+    for token, excerpt, weight in sorted(choices, key=lambda choice: choice[2]):
+        if weight > 0:
+            offer.weights[token], offer.passages[token] = offer.weights.get(token, 0) + weight, excerpt.passage
+    return offer if offer.weights else None
