@@ -6,7 +6,7 @@ MASTER ?= local[*]
 SPARK_CONF ?= conf/spark-local.conf
 
 .PHONY: setup demo wikipedia arxiv test pins long-test install-test cluster-test fault-test py-files lint format \
-	bench-build bench-wikitext bench-entities bench-entity-cost bench-serve bench-quality bench-rows bench-states bench-neighbors bench-footprint constraints
+	bench-build bench-wikitext bench-entities bench-entity-cost bench-serve bench-quality bench-recall bench-rows bench-states bench-neighbors bench-footprint constraints
 
 setup: $(READY)
 
@@ -24,6 +24,8 @@ demo: $(READY)
 	$(BIN)/gramtable build conf/demo.toml
 	$(BIN)/gramtable eval out/demo out/demo-corpus/test.jsonl --limit 32 --tokens 96 --no-controls
 	$(BIN)/gramtable generate out/demo "Aggregate function: returns" --explain
+	$(BIN)/gramtable search out/demo "gramtable blocks" -k 1
+	$(BIN)/gramtable generate out/demo "Q: How many bytes are in the blocks of a gramtable table? A:" --max-new-tokens 8 --explain
 	@echo "To see inside the table, open out/demo.report.html"
 
 # With no INPUT, the public corpus is downloaded to DATA. ARGS go to the build, as in ARGS='--set mine.max_order=3'.
@@ -93,6 +95,10 @@ bench-serve: $(READY)
 # About an hour on two cores. A part that has a result in out/quality is not run again.
 bench-quality: $(READY)
 	$(BIN)/python -m benchmarks.quality $(or $(DATA),$(error Give the data: make $@ DATA=folder)) $(ARGS)
+
+# About an hour on two cores. A part that has a result in out/recall is not run again.
+bench-recall: $(READY)
+	$(BIN)/python -m benchmarks.recall $(or $(DATA),$(error Give the data: make $@ DATA=folder)) $(ARGS)
 
 # Needs Linux, 16 GB of memory and 14 GB free in out/.
 bench-rows: $(READY)

@@ -30,12 +30,13 @@ def table_bytes(table: Path, part: str | None = None) -> int:
     return sizes[part] if part else sum(sizes.values())
 
 
-def build_command(corpus: str | Path, out: Path, *settings: str) -> list[str]:
+def build_command(corpus: str | Path | list[Path], out: Path, *settings: str) -> list[str]:
     program = str(Path(sys.executable).with_name("gramtable"))
-    return [program, "build", f"--input={corpus}", f"--out={out}", *(f"--set={setting}" for setting in settings)]
+    inputs = (f"--input={source}" for source in (corpus if isinstance(corpus, list) else [corpus]))
+    return [program, "build", *inputs, f"--out={out}", *(f"--set={setting}" for setting in settings)]
 
 
-def build_seconds(corpus: str | Path, out: Path, *settings: str) -> float:
+def build_seconds(corpus: str | Path | list[Path], out: Path, *settings: str) -> float:
     started = time.perf_counter()
     subprocess.run(build_command(corpus, out, *settings), check=True, stdout=sys.stderr)
     return time.perf_counter() - started

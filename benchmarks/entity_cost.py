@@ -11,7 +11,7 @@ from benchmarks.common import build_seconds
 def seconds_with(corpus: str, entities: str) -> float:
     settings = (f"mine.entities={entities}", "embed.max_vectors=0", "ingest.held_out=0")
     with tempfile.TemporaryDirectory() as scratch:
-        return build_seconds(corpus, Path(scratch, "table"), *settings)
+        return build_seconds(corpus, Path(scratch, "table"), "recall.enabled=false", *settings)
 
 
 def main() -> None:

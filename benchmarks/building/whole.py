@@ -14,7 +14,13 @@ from gramtable_pipeline.config import load_config
 from gramtable_pipeline.spark.frames import batch_of, map_batches, slices
 from gramtable_pipeline.spark.session import uri
 
-SETTINGS = ("mine.max_order=3", "mine.entities=none", "embed.max_vectors=0", "ingest.held_out=0")
+SETTINGS = (
+    "mine.max_order=3",
+    "mine.entities=none",
+    "embed.max_vectors=0",
+    "ingest.held_out=0",
+    "recall.enabled=false",
+)
 
 
 def run(corpus: str, scratch: Path, repeats: int) -> None:

@@ -42,7 +42,7 @@ class Setup:
 
     def build(self, corpus: str, *settings: str) -> float:
         """Returns the seconds that the command took."""
-        return build_seconds(self.data / corpus / "train", self.out / corpus, *settings)
+        return build_seconds(self.data / corpus / "train", self.out / corpus, "recall.enabled=false", *settings)
 
     def table(self, corpus: str = "arxiv") -> gramtable.Table:
         return gramtable.open(self.out / corpus)

@@ -90,7 +90,7 @@ QUESTIONS = 40  # of each
 
 
 def run(setup: Setup) -> list[Row]:
-    definitions = [_definition(name, setup.data / "benchmarks") for name in _TASKS]
+    definitions = [definition_of(name, setup.data / "benchmarks") for name in _TASKS]
     with setup.table() as table, ExitStack() as shortcut:
         shortcut.enter_context(layers_run_once(model := load_model(MODEL)))
 
@@ -109,9 +109,9 @@ def run(setup: Setup) -> list[Row]:
     return rows
 
 
-def _definition(name: str, folder: Path) -> Record:
+def definition_of(name: str, folder: Path) -> Record:
     source, file, reshape = _TASKS[name]
-    data = datasets.Dataset.from_list([reshape(record) for record in _records(folder / f"{file}.zst")])
+    data = datasets.Dataset.from_list([reshape(record) for record in records_in(folder / f"{file}.zst")])
     config = load_yaml(Path(lm_eval.tasks.__file__).parent / source)
     return {key: value for key, value in config.items() if key not in _UNUSED} | {
         "task": name,
@@ -122,7 +122,7 @@ def _definition(name: str, folder: Path) -> Record:
     }
 
 
-def _records(path: Path) -> list[Record]:
+def records_in(path: Path) -> list[Record]:
     if not path.is_file():
         raise gramtable.Error(f"{path} is missing. Give the folder that holds the copies of the ten benchmarks.")
     with zstandard.open(path, "rt", encoding="utf-8") as lines:

@@ -1,0 +1,1 @@
+"""What a table recalls: answers, quotations, and what that costs."""
