@@ -94,9 +94,9 @@ def small_talk(setup: Setup) -> list[Row]:
             with variant():
                 replies.append(replies_to(model, asked, [""] * len(asked), True, name))
     (setup.out / "replies-small-talk.json").write_text(json.dumps([SMALL_TALK, *replies], indent=1))
-    same, alone = (sum(map(str.__eq__, replies[0], others)) for others in replies[1:])
+    same, with_recall = (sum(map(str.__eq__, replies[0], others)) for others in replies[1:])
     label = f"Ordinary chat: of {len(asked)} replies, those that are the bare model's"
-    return [[label, "", f"{same}; with recall alone {alone}", ""]]
+    return [[label, "", f"{same}; with recall alone {with_recall}", ""]]
 
 
 def size(setup: Setup) -> list[Row]:
