@@ -29,7 +29,14 @@ class Example(NamedTuple):
 def fit_recall(reader: PassageReader) -> dict[str, Array] | None:
     """Returns None for a corpus that has no sentence to ask about."""
     examples = list(examples_from(reader))
-    return fit_network(examples) if any(example.is_answer.any() for example in examples) else None
+    if not any(example.is_answer.any() for example in examples):
+        return None
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # or the table's bytes would depend on the number of cores
+    try:
+        return fit_network(examples)
+    finally:
+        torch.set_num_threads(threads)
 
 
 def examples_from(reader: PassageReader) -> Iterator[Example]:

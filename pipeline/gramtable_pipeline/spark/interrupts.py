@@ -31,6 +31,7 @@ def interruptible(spark: SparkSession) -> Iterator[None]:
     def on_interrupt(*_: object) -> NoReturn:
         (thread := threading.Thread(target=cancel, daemon=True)).start()
         cancellers.append(thread)
+        thread.join(_CANCEL_SECONDS)  # first, because Py4J closes connections as the interrupt passes through it
         raise KeyboardInterrupt
 
     with _quiet_py4j(), restoring_interrupt_handler() as can_handle:
@@ -42,9 +43,6 @@ def interruptible(spark: SparkSession) -> Iterator[None]:
             if cancellers:
                 raise KeyboardInterrupt from None
             raise
-        finally:
-            for thread in cancellers:
-                thread.join(_CANCEL_SECONDS)
 
 
 @contextmanager
