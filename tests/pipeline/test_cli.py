@@ -89,7 +89,7 @@ def test_spark_submit_runs_some_stages_and_the_command_does_the_rest(texts, toke
         [BIN / "gramtable", "build", *arguments, "--json"], cwd=tmp_path, capture_output=True, text=True
     )
     assert [line.split()[0] for line in rest.stderr.splitlines() if "..." not in line] == [
-        *("ingest", "tokenize", "select", "mine", "rank", "write", "calibrate"),
+        *("ingest", "tokenize", "select", "mine", "rank", "passages", "postings", "write", "calibrate"),
         *("report", "total"),
     ]
     assert rest.stderr.count("reused") == 4
