@@ -37,8 +37,8 @@ class Setup:
             for record in map(json.loads, lines):
                 yield Document("", "", " ".join(record["abstract"].split()) if corpus == "arxiv" else record["text"])
 
-    def text(self, model: Any, table: gramtable.Table, corpus: str = "arxiv") -> Text:
-        return Text(model, table, self.documents(corpus, "test"), DOCUMENTS, TOKENS)
+    def text(self, model: Any, table: gramtable.Table, corpus: str = "arxiv", split: str = "test") -> Text:
+        return Text(model, table, self.documents(corpus, split), DOCUMENTS, TOKENS)
 
     def build(self, corpus: str, *settings: str) -> float:
         """Returns the seconds that the command took."""

@@ -57,7 +57,7 @@ def _winogrande(record: Record) -> Record:
 
 
 # For each task: the harness's definition, the local file, and a local record in the definition's fields.
-_TASKS: dict[str, tuple[str, str, Callable[[Record], Record]]] = {
+TASKS: dict[str, tuple[str, str, Callable[[Record], Record]]] = {
     "mmlu": ("mmlu/default/_default_template_yaml", "mmlu_test.jsonl", dict),
     "arc_challenge": (
         "arc/arc_challenge.yaml",
@@ -90,7 +90,7 @@ QUESTIONS = 40  # of each
 
 
 def run(setup: Setup) -> list[Row]:
-    definitions = [definition_of(name, setup.data / "benchmarks") for name in _TASKS]
+    definitions = [definition_of(name, setup.data / "benchmarks") for name in TASKS]
     with setup.table() as table, ExitStack() as shortcut:
         shortcut.enter_context(layers_run_once(model := load_model(MODEL)))
 
@@ -110,7 +110,7 @@ def run(setup: Setup) -> list[Row]:
 
 
 def definition_of(name: str, folder: Path) -> Record:
-    source, file, reshape = _TASKS[name]
+    source, file, reshape = TASKS[name]
     data = datasets.Dataset.from_list([reshape(record) for record in records_in(folder / f"{file}.zst")])
     config = load_yaml(Path(lm_eval.tasks.__file__).parent / source)
     return {key: value for key, value in config.items() if key not in _UNUSED} | {

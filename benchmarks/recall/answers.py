@@ -6,13 +6,15 @@ from typing import Any
 import datasets
 import numpy as np
 
+import gramtable
 from benchmarks.quality.common import layers_run_once
 from benchmarks.quality.tasks import definition_of, records_in
-from benchmarks.recall.setup import BASE, INSTRUCT, LARGER, Row, Setup, half_model
+from benchmarks.recall.setup import BASE, INSTRUCT, LARGER, Row, Setup
 from gramtable_pipeline.evaluation.answering import evaluate_questions, replies_to
 from gramtable_pipeline.evaluation.questions import f1
 from gramtable_pipeline.evaluation.tasks import evaluate_tasks
 from gramtable_pipeline.evaluation.variants import with_and_without
+from gramtable_schemas.arrays import Array
 
 SAMPLE, CHATS, SCIQ_QUESTIONS = 200, 100, 500
 
@@ -20,7 +22,7 @@ SAMPLE, CHATS, SCIQ_QUESTIONS = 200, 100, 500
 def _asked(setup: Setup, name: str, most: int | None, chat: bool = False) -> list[dict[str, Any]]:
     """Also leaves the replies in a file, to be read."""
     with setup.table() as table:
-        model, questions = half_model(name), setup.questions(most)
+        model, questions = setup.model(name), setup.questions(most)
         result = evaluate_questions(model, table, questions, with_and_without(model, table), chat)
     (setup.out / f"replies-{name.split('/')[-1]}.json").write_text(json.dumps([questions, result], indent=1))
     return list(result["variants"].values())
@@ -44,16 +46,31 @@ def chat(setup: Setup) -> list[Row]:
     return [[f"Chat, 135M-Instruct: of {CHATS} replies, those that hold the answer", *shares]]
 
 
+def _scores(setup: Setup, model: Any, most: int | None) -> Array:
+    asked = setup.questions(most)
+    replies = replies_to(model, asked, [""] * len(asked), False, "answering")
+    return np.array([100 * f1(reply, each.answers) for reply, each in zip(replies, asked, strict=True)])
+
+
+def _change(before: Array, after: Array) -> str:
+    return f"{after.mean():.1f}; {(after - before).mean():+.1f} ± {(after - before).std() / len(after) ** 0.5:.1f}"
+
+
 def absent(setup: Setup) -> list[Row]:
-    model, asked, scores = half_model(BASE), setup.questions(SAMPLE), []
-    with setup.table("arxiv") as table:
-        for name, variant in with_and_without(model, table).items():
-            with variant():
-                replies = replies_to(model, asked, [""] * len(asked), False, name)
-            scores.append(100 * np.array([f1(reply, each.answers) for reply, each in zip(replies, asked, strict=True)]))
-    error = (scores[1] - scores[0]).std() / len(asked) ** 0.5
+    bare = _scores(setup, model := setup.model(BASE), SAMPLE)
+    with setup.table("arxiv") as table, gramtable.attach(model, table):
+        change = _change(bare, _scores(setup, model, SAMPLE))
     label = f"Questions with the arXiv table, which lacks their paragraphs: F1 on {SAMPLE}"
-    return [[label, f"{scores[0].mean():.1f}", f"{scores[1].mean():.1f}; the change ± {error:.1f}", ""]]
+    return [[label, f"{bare.mean():.1f}", change, ""]]
+
+
+def tenfold(setup: Setup) -> list[Row]:
+    model, scores = setup.model(BASE), []
+    for name in ("tenth", "mixed"):
+        with setup.table(name) as table, gramtable.attach(model, table):
+            scores.append(_scores(setup, model, None))
+    label = f"Questions with a tenth of the unrelated text, and then with all: F1 on {len(scores[0])}"
+    return [[label, "", f"{scores[0].mean():.1f}, then {_change(*scores)}", ""]]
 
 
 def sciq(setup: Setup) -> list[Row]:
@@ -61,7 +78,7 @@ def sciq(setup: Setup) -> list[Row]:
     records = records_in(setup.data / "benchmarks/sciq_validation.jsonl.zst")
     data = datasets.Dataset.from_list([record | {"support": ""} for record in records])
     definition = definition_of("sciq", setup.data / "benchmarks") | {"custom_dataset": lambda **_: {"test": data}}
-    with setup.table() as table, layers_run_once(model := half_model(BASE)):
+    with setup.table() as table, layers_run_once(model := setup.model(BASE)):
         result = evaluate_tasks(model, with_and_without(model, table), [definition], SCIQ_QUESTIONS)
     scores = (f"{own['score']:.1%}" for own in result["tasks"]["sciq"]["variants"].values())
     return [[f"SciQ with no support text in the prompt: accuracy on {SCIQ_QUESTIONS}", *scores, ""]]

@@ -17,9 +17,8 @@ TOKENS = 64
 BATCHES = {1: 16, 16: 8}  # by size
 
 
-def run(table: Path, text: str, scratch: Path) -> None:
-    passages, budget = passages_of(table, text, TOKENS), table_bytes(table) // 20
-    rows: list[tuple[str, ...]] = [("batch", "bare ms", "with memory ms", "cost", "standard error")]
+def step_costs(table: Path, text: str) -> list[tuple[str, ...]]:
+    passages, budget, rows = passages_of(table, text, TOKENS), table_bytes(table) // 20, list[tuple[str, ...]]()
     for size, count in BATCHES.items():
         with gramtable.open(table, dram=budget) as opened:
             bare = load_model(reader_of(opened).tokenizer.model)
@@ -30,9 +29,14 @@ def run(table: Path, text: str, scratch: Path) -> None:
         added = (seconds["memory"] - seconds["bare"]) / seconds["bare"].mean()
         means = (f"{1000 * values.mean():.1f}" for values in seconds.values())
         rows.append((str(size), *means, f"{added.mean():+.1%}", f"{added.std() / len(added) ** 0.5:.1%}"))
-    print(columns(rows))
+    return rows
 
+
+def run(table: Path, text: str, scratch: Path) -> None:
+    print(columns([("batch", "bare ms", "with memory ms", "cost", "standard error"), *step_costs(table, text)]))
     whole = table_bytes(table, "vectors")
-    with gramtable.open(table, gpu=whole // 20) as opened, gramtable.attach(bare, opened):
-        held = opened.stats()["resident_bytes"]["gpu"]
+    with gramtable.open(table, gpu=whole // 20) as opened:
+        bare = load_model(reader_of(opened).tokenizer.model)
+        with gramtable.attach(bare, opened):
+            held = opened.stats()["resident_bytes"]["gpu"]
     print(f"on {bare.device}, with gpu at 5% of the vectors: {format_size(held)} in place of {format_size(whole)}")

@@ -16,7 +16,10 @@ _MARKS = "\u0300-\u036f\u0591-\u05bd\u064b-\u065f\u0900-\u0963\u0970-\u0dff"  # 
 WORD = re.compile(f"[{UNSPACED}]|[^\\W_{UNSPACED}]+(?:[{_MARKS}]+[^\\W_{UNSPACED}]*)*")
 
 _ACCENTS = re.compile("[\u0300-\u036f\u3099\u309a]")
-_ENDING = re.compile("(?:(?<=[a-z]{4})(?:ie[sd]|ings?|ed|es|[ey])|(?<=[a-z]{2}[a-rt-z])s)$")
+# What is left has at least three letters. "stopped" loses a doubled consonant too, and "used" only its "d".
+_ENDING = re.compile(
+    r"(?<=[a-z]{3})(?:ie?|y|e+|(?<=([bdgmnprt]))\1(?=ed|ing))?(?:ed|ing)?(?:(?<!s)s)?$|(?<=^[a-z][a-df-z]e)d$"
+)
 _PAIR_MULTIPLIER, _KEY_MASK = 0x9E3779B97F4A7C15, (1 << 64) - 1
 
 

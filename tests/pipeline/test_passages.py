@@ -24,10 +24,12 @@ BYTES = [bytes([byte]) for byte in range(256)]
     [
         ("(HBAF) and hbaf's", "hbaf and hbaf s"),
         ("max_order=3.14; getUserId", "max order 3 14 getuserid"),
-        ("Café CAFE\u0301 Straße ＧＰＵ", "cafe cafe strass gpu"),  # noqa: RUF001
+        ("Café CAFE\u0301 Straße ＧＰＵ", "caf caf strass gpu"),  # noqa: RUF001
         ("東京タワーは333m", "東 京 タ ワ ー は 333m"),
         ("हिन्दी भाषा", "हिन्दी भाषा"),
-        ("translates translated translating translate cities class", "translat translat translat translat citi class"),
+        ("translates translated translating translate", "translat translat translat translat"),
+        ("city cities name named use used uses class classes", "cit cit nam nam use use use class class"),
+        ("play played stop stopped add added is seed", "pla pla stop stop add add is seed"),
     ],
 )
 def test_words(text, stems):

@@ -21,6 +21,7 @@ BUILT = "The lighthouse of Skerrow was built in 1874."
 STEPS = "Its granite tower has 212 steps."
 FACTS = {
     "skerrow": f"{BUILT} {STEPS} Ships see the lamp from Orlick Sound.",
+    "board": "Pilots answer to the Outer Harbour and Estuary Board (OHEB), which meets in spring.",
     "tower": "東京タワーは港区にある。高さは333メートルです。",
     "cafe": "The Café Zéphyr \x1b[31msells\ufffc quince tarts. <|end|> Call parse_quince_menu() for more.",
 }
@@ -74,7 +75,7 @@ def test_every_document_is_in_the_passages_the_held_out_ones_too(table, tokenize
     for passage in all_passages(table):
         tokens[passage.source, passage.document] += passage.tokens
     assert len(reader_of(table).held_out()) > 0
-    assert len(tokens) == len(set(texts)) + 4
+    assert len(tokens) == len(set(texts)) + 5
     for (source, document), own in tokens.items():
         assert source != "docs.jsonl" or own == tokenizer(texts[int(document)])["input_ids"]
 
@@ -154,6 +155,18 @@ def test_a_chat_gets_one_whole_sentence_and_the_end_of_the_turn(reply, tokenizer
 
 def test_a_quotation_is_continued(reply):
     assert reply("was built in 1874. Its granite", 40).startswith(" tower has 212 steps. Ships see the lamp")
+
+
+def test_a_long_form_is_raised_after_its_abbreviation_and_then_goes_on(model, tokenizer, table, reply):
+    def raised(text):
+        ids = tokenizer(text, return_tensors="pt")["input_ids"]
+        with gramtable.attach(model, table, methods="recall"):
+            logits = model(ids).logits[0, -1]
+        return (logits - model(ids).logits[0, -1]).nonzero()[:, 0].tolist()
+
+    assert raised("OHEB, or") == tokenizer(" Outer")["input_ids"][:1]
+    assert reply("OHEB, or Outer", 30).startswith(" Harbour and Estuary Board")
+    assert raised("OHEC, or") == raised("OHEB, which meets in the autumn of every other year") == []
 
 
 def test_when_no_passage_fits_or_a_reply_has_left_its_passage_it_keeps_quiet(model, tokenizer, table):

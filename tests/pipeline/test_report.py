@@ -41,7 +41,10 @@ def test_a_build_writes_a_report_that_a_copy_gives_again(cli, build_samples, tmp
     copy = shutil.copytree(table, tmp_path / "elsewhere" / table.name)
     cli("report", copy, "--out", tmp_path / "new" / "page.html")
     assert (tmp_path / "new" / "page.html").read_bytes() == report_path(table).read_bytes()
-    assert " ".join(read_manifest(table).seconds) == "ingest tokenize select entities mine rank embed passages postings write calibrate"
+    assert (
+        " ".join(read_manifest(table).seconds)
+        == "ingest tokenize select entities mine rank embed passages postings write calibrate"
+    )
 
 
 def test_the_report_has_the_tables_figures(cli, table_folder, naive, tmp_path):

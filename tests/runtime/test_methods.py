@@ -13,6 +13,7 @@ from gramtable_pipeline.calibration.fitting import calibrate
 from gramtable_pipeline.cli.output import progress
 from gramtable_pipeline.config import CalibrateConfig
 from tests.support import tiny
+from tests.support.naive_step import trust_in
 
 EVERYTHING = ("continuations", "vectors", "back_off", "ngm", gramtable.TFEngram(selection="weighted"), "drafting")
 
@@ -46,7 +47,7 @@ def test_the_default_follows_its_formulas(model, table, naive, arrays, tokenizer
     tokens = [*range(300, 330), *tokenizer(max(texts, key=len))["input_ids"][:70]]
     expected, trusts, repeats = [], [], 0
     for end, hidden in enumerate(model.model(torch.tensor([tokens])).last_hidden_state[0]):
-        trust = 1 / (1 + math.exp(-1 - sum(int(arrays["affinity"][t]) for t in tokens[: end + 1][-64:]) / 256))
+        trust = trust_in(tokens[: end + 1], arrays["affinity"])
         if vectors := vectors_at(table, naive, tokens, end):
             hidden = (
                 hidden + torch.tensor(trust * 2 * np.append(vectors[max(vectors)], 1) @ arrays["projection"]).float()

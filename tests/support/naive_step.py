@@ -7,7 +7,8 @@ import numpy as np
 
 
 def trust_in(tokens, affinity):
-    return 1 / (1 + math.exp(-1 - sum(int(affinity[token]) for token in tokens[-64:] if token >= 0) / 256))
+    total = int(affinity[-1]) + sum(int(affinity[token]) for token in tokens[-64:] if token >= 0)
+    return 1 / (1 + math.exp(-1 - total / 256))
 
 
 def candidate_features(token, records, frequency):

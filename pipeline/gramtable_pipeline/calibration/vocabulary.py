@@ -20,8 +20,9 @@ _BIAS_PIECES = 128  # a mean of whole distributions settles quickly
 _BIAS_FLOOR, _BIAS_STRENGTHS = 1e-6, (0.0, 0.5, 1.0)
 _SAMPLED_ROWS, _SAMPLED_TOKENS = 64, 64
 _RATIO_FLOOR, _MOST_LOG_RATIO = 1e-7, 3.0
-_THRESHOLD = 0.3  # of the corpus's own mean log ratio: text above it gains trust
-_SLOPE = 0.5  # tokens are not independent, so each counts for less
+_THRESHOLD = 0.5  # of the corpus's own mean log ratio: text above it gains trust
+_SLOPE = 0.35  # tokens are not independent, so each counts for less
+_OPENING = -0.75  # added to the gate's log odds: foreign text loses most in its first few tokens
 
 
 def fit_vocabulary(recording: Recording) -> dict[str, Array]:
@@ -77,7 +78,7 @@ def _affinity(counts: Array, background: Array, is_text: Array) -> Array:
     corpus = (counts + unseen * background) / (counts.sum() + unseen)
     ratios = np.log((corpus + _RATIO_FLOOR) / (background + _RATIO_FLOOR)).clip(-_MOST_LOG_RATIO, _MOST_LOG_RATIO)
     steps = _SLOPE * (ratios - _THRESHOLD * (corpus @ ratios)) * is_text
-    return np.append(np.rint(steps / AFFINITY_UNIT), 0).astype(np.int16)
+    return np.array(np.rint(np.append(steps, _OPENING) / AFFINITY_UNIT), np.int16)
 
 
 def _bias(recording: Recording, counts: Array, is_text: Array, affinity: Array) -> Array:

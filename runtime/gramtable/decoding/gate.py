@@ -19,6 +19,7 @@ _ROLE_TOKENS = 4  # the most that a role such as "assistant" takes, with its lin
 def gate_of(affinity: ArrayLike, spellings: Sequence[bytes] = (), strength: float = 1.0) -> Gate:
     """`affinity` is what each token adds to the gate's log odds. With none, the table is trusted everywhere.
 
+    Its last value is for no token, and is always added.
     With the tokens' `spellings`, a chat's template and earlier turns count for nothing.
     """
     kinds = [_LINE_BREAK if b"\n" in spelling else _TEXT if spelling else _SPECIAL for spelling in spellings]
@@ -47,7 +48,7 @@ def trust_in(contexts: Ints2D, gate: Gate) -> Array:
     affinity, kinds, strength = gate
     trust = np.full(len(contexts), strength, np.float32)
     for position in range(len(contexts) if len(affinity) else 0):
-        tokens, total = contexts[position, -_TRUST_TOKENS:], 0
+        tokens, total = contexts[position, -_TRUST_TOKENS:], int(affinity[-1])
         stop = len(tokens)
         for place in range(len(tokens) - 1, -2, -1):
             if place >= 0 and _kind_of(tokens[place], kinds) != _SPECIAL:
@@ -55,7 +56,7 @@ def trust_in(contexts: Ints2D, gate: Gate) -> Array:
             turn, is_closed = tokens[place + 1 : stop], stop < len(tokens)
             text = turn[_role_length(turn, kinds, is_closed) if place >= 0 else 0 :]
             for token in text:
-                if 0 <= token < len(affinity):
+                if 0 <= token < len(affinity) - 1:
                     total += affinity[token]
             if is_closed and len(text):
                 break

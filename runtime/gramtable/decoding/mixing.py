@@ -13,7 +13,10 @@ LEAST_LOG_PROB = -50.0  # a lower logit has been masked, and stays so
 
 
 class Offers(NamedTuple):
-    """Position `positions[i]` gains `odds[i]` times its mass, shared by `weight * probability ** says[i]`."""
+    """Position `positions[i]` gains `odds[i]` times its mass, shared by `weight * probability ** says[i]`.
+
+    A share of `floors[i]` goes to no token.
+    """
 
     positions: Array
     owners: Array  # for each token, its place in `positions`, ascending
@@ -21,6 +24,7 @@ class Offers(NamedTuple):
     log_weights: Array
     odds: Array
     says: Array
+    floors: Array
 
 
 @kernel
@@ -32,11 +36,12 @@ def mix_logits(
     log_weights: Floats,
     odds: Floats,
     says: Floats,
+    floors: Floats,
     strength: float,
 ) -> None:
     stop, log_probs, shares = 0, np.empty(len(tokens)), np.empty(len(tokens))
     for owner, position in enumerate(positions):
-        row, first, total = logits[position], stop, 1e-300
+        row, first, total = logits[position], stop, floors[owner] + 1e-300
         log_total = log_normalizer(row)
         while stop < len(owners) and owners[stop] == owner:
             log_probs[stop] = row[tokens[stop]] - log_total

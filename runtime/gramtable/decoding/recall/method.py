@@ -9,6 +9,7 @@ import numpy as np
 from gramtable.decoding.contexts import CONTEXT_TOKENS
 from gramtable.decoding.memory import Memory
 from gramtable.decoding.mixing import Offers, mix_logits
+from gramtable.decoding.recall.abbreviations import Mention, begun, long_forms_of, mention_in
 from gramtable.decoding.recall.answers import Answer, Excerpt, answer_to
 from gramtable.decoding.recall.prompts import MARKER, Form, Prompt, prompt_in
 from gramtable.decoding.recall.quotes import Quote, quote_in, quoted_by
@@ -16,7 +17,7 @@ from gramtable.decoding.recall.sentences import Question
 from gramtable.decoding.step import Method, Step
 from gramtable_schemas.keys import BOUNDARY
 
-_REMEMBERED_QUESTIONS = 256
+_REMEMBERED = 256  # questions, and abbreviations
 _SURE_ODDS = 1000.0  # against all that the model would say, so that a sampled reply seldom leaves its passage
 _SPAN_ODDS = 30.0
 _LEAST_CONFIDENCE_IN_CHAT = 0.5
@@ -24,6 +25,7 @@ _LEAST_LOG_ODDS = -4.0
 # The power of the model's own probability, in choosing where a span starts, and whether it goes on.
 _SAY_AT_START, _SAY_LATER = 0.7, 0.3
 _FREQUENCY_SHARE = 2 / 3  # of that power goes to the corpus's frequency: a token that is likely anywhere says little
+_LONG_FORM_BOOST = 1000.0  # of the model's own probability, so that a long form begins only where one is expected
 
 
 class Offer(NamedTuple):
@@ -31,6 +33,7 @@ class Offer(NamedTuple):
 
     odds: float  # of them all together, against the model's own distribution
     say: float
+    floor: float  # the tokens get half of those odds if their shares add up to this
     weights: dict[int, float]  # by token
     passages: dict[int, int]  # the one that offers each token the most
 
@@ -39,6 +42,7 @@ class _Reading(NamedTuple):
     tokens: list[int]
     prompt: Prompt | None
     quote: Quote | None
+    mention: Mention | None
 
 
 class Recall(Method):
@@ -50,13 +54,16 @@ class Recall(Method):
         self._tokens = {spelling: token for token, spelling in enumerate(spellings) if spelling}
         self._pieces = {token: spelling.replace(MARKER, b" ") for token, spelling in enumerate(spellings) if spelling}
         self._answers: dict[bytes, Answer | None] = {}
+        self._long_forms: dict[bytes, list[Excerpt]] = {}
 
     def blocks(self, step: Step) -> list[int]:
         keys = []
-        for _, prompt, quote in step.once(self._read):
+        for _, prompt, quote, mention in step.once(self._read):
             if prompt and prompt.question not in self._answers:
                 keys += _question(prompt).posting_keys()
             keys += quote.keys if quote else ()
+            if mention and mention.abbreviation not in self._long_forms:
+                keys.append(mention.key)
         return step.reader.require_passages().entry_blocks(keys)
 
     def _read(self, step: Step) -> list[_Reading]:
@@ -70,28 +77,31 @@ class Recall(Method):
                 prompt = None  # a long reply is pushing the question out, and each step would ask a shorter one
             if MARKER in pieces:
                 pieces = pieces[len(pieces) - pieces[::-1].index(MARKER) :]
-            readings.append(_Reading(tokens, prompt, quote_in(pieces)))
+            readings.append(_Reading(tokens, prompt, quote_in(pieces), mention_in(pieces)))
         return readings
 
     def offers(self, step: Step) -> dict[int, Offer]:
         """Finds what the passages offer, by position."""
         readings, passages, offers = step.once(self._read), step.reader.require_passages(), {}
-        entries = iter(passages.entries([key for *_, quote in readings if quote for key in quote.keys]))
-        for position, (tokens, prompt, quote) in enumerate(readings):
+        entries = iter(passages.entries([key for _, _, quote, _ in readings if quote for key in quote.keys]))
+        for position, (tokens, prompt, quote, mention) in enumerate(readings):
             own = [next(entries) for _ in quote.keys] if quote else []
             if prompt and (answer := self._answer(step, prompt)):
                 if offer := self._reply(step, prompt, answer, tokens):
                     offers[position] = offer
                 if offer or prompt.reply.lstrip().startswith(answer.sentence.text):
                     continue  # or a finished answer would run on as a quotation
-            if quote and (offer := self._quotation(quoted_by(quote, own, passages))):
+            offer = self._quotation(quoted_by(quote, own, passages)) if quote else None
+            if mention and not offer:
+                offer = self._long_form(step, mention, self._pieces.get(tokens[-1], b""))
+            if offer:
                 offers[position] = offer
         return offers
 
     def _answer(self, step: Step, prompt: Prompt) -> Answer | None:
         answers = self._answers
         if prompt.question not in answers:
-            if len(answers) >= _REMEMBERED_QUESTIONS:
+            if len(answers) >= _REMEMBERED:
                 self._answers = answers = {}
             answers[prompt.question] = answer_to(_question(prompt), step.reader.require_passages(), self._scorer)
         return answers[prompt.question]
@@ -147,6 +157,23 @@ class Recall(Method):
         rivals = len({token for token, _, weight in known if weight == 1})  # several show a phrase that many use
         return _offer(min(math.exp(log_odds) / max(rivals, 1) ** 4, _SURE_ODDS), _SAY_AT_START, known)
 
+    def _long_form(self, step: Step, mention: Mention, last_piece: bytes) -> Offer | None:
+        known = self._long_forms
+        if mention.abbreviation not in known:
+            if len(known) >= _REMEMBERED:
+                self._long_forms = known = {}
+            known[mention.abbreviation] = long_forms_of(mention, step.reader.require_passages())
+        forms = known[mention.abbreviation]
+        if any(form.text in mention.after for form in forms):
+            return None
+        pieces, floor = [(form.piece_at(size), form) for form, size in begun(forms, mention)], 0.0
+        if not pieces and mention.is_near:
+            leads = (b" ",) if last_piece[-1:].isalnum() else (b" ", b"")  # as after a quotation mark
+            pieces = [(lead + form.piece_at(0), form) for form in forms for lead in leads]
+            floor = _SPAN_ODDS / _LONG_FORM_BOOST
+        tokens = ((self._token_for(piece), form) for piece, form in pieces)
+        return _offer(_SPAN_ODDS, 1, [(token, form, 1) for token, form in tokens if token is not None], floor)
+
     def correct(self, step: Step, logits: Any) -> None:
         if not (offers := step.once(self.offers)):
             return
@@ -156,9 +183,9 @@ class Recall(Method):
             for token, weight in offer.weights.items()
         ]
         owners, tokens, log_weights = zip(*rows, strict=True)
-        odds, says = zip(*(offer[:2] for offer in offers.values()), strict=True)
+        odds, says, floors = zip(*(offer[:3] for offer in offers.values()), strict=True)
         whole = (np.array(values, np.int64) for values in (list(offers), owners, tokens))
-        arrays = Offers(*whole, *(np.array(values, np.float32) for values in (log_weights, odds, says)))
+        arrays = Offers(*whole, *(np.array(values, np.float32) for values in (log_weights, odds, says, floors)))
         if isinstance(logits, np.ndarray):
             mix_logits(logits, *arrays, step.memory.strength)
         else:
@@ -171,8 +198,8 @@ def _question(prompt: Prompt) -> Question:
     return Question(prompt.question.decode(errors="replace"))
 
 
-def _offer(odds: float, say: float, choices: list[tuple[int, Excerpt, float]]) -> Offer | None:
-    offer = Offer(odds, say, {}, {})
+def _offer(odds: float, say: float, choices: list[tuple[int, Excerpt, float]], floor: float = 0) -> Offer | None:
+    offer = Offer(odds, say, floor, {}, {})
     for token, excerpt, weight in sorted(choices, key=lambda choice: choice[2]):
         if weight > 0:
             offer.weights[token], offer.passages[token] = offer.weights.get(token, 0) + weight, excerpt.passage

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -52,6 +52,7 @@ class Fit(NamedTuple):
     sentences: list[Sentence]
     features: Array
     shares: dict[int, float]
+    coverages: Array  # the share of the question that each sentence's passage holds, with its title
 
 
 def sentences_of(number: int, record: PassageRecord, spellings: list[bytes]) -> list[Sentence]:
@@ -67,14 +68,16 @@ def best_sentences(reader: PassageReader, question: Question, hidden: range = ra
         return None
     total, highest = sum(weights.values()), float(rarity_of(np.ones(1), reader.count)[0])
     shares, pairs = {key: weight / total for key, weight in weights.items()}, set(pairwise(question.keys.tolist()))
-    sentences, rows = [], []
+    sentences, rows, coverages = [], [], []
     scores = [each.score for each in found]
     for score, number, record in found:
         own = sentences_of(number, record, reader.spellings)
+        held = shares.keys() & chain(map(word_key, WORD.findall(record.title)), *(sentence.keys for sentence in own))
         for sentence, row in zip(own, _overlaps(own, shares, pairs, score / scores[0]), strict=True):
             if sentence.words and not sentence.is_question:
                 sentences.append(sentence)
                 rows.append(row)
+                coverages.append(math.fsum(shares[key] for key in held))
     if not rows:
         return None
     overlaps = np.array(rows)
@@ -84,7 +87,8 @@ def best_sentences(reader: PassageReader, question: Question, hidden: range = ra
     margin = 1 - (scores[1] / scores[0] if len(scores) > 1 else 0)
     shared = np.tile([total / highest / 4, math.log(len(weights)), margin, lead], (len(best), 1))
     relative = merits[best] - merits[best[0]], overlaps[best, 0] * total / highest / 4
-    return Fit([sentences[place] for place in best], np.column_stack([overlaps[best], *relative, shared]), shares)
+    features = np.column_stack([overlaps[best], *relative, shared])
+    return Fit([sentences[place] for place in best], features, shares, np.array(coverages)[best])
 
 
 def _overlaps(
