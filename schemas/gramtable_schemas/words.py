@@ -11,11 +11,15 @@ import xxhash
 from gramtable_schemas.arrays import Array
 
 # Thai, Lao, Burmese, Khmer, kana, Han and Hangul put no spaces between words, so each character counts as one.
-UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3041-\u30fa\u3400-\u9fff\uac00-\ud7a3\U00020000-\U0003ffff"
+UNSPACED = (
+    "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005\u3041-\u30fa\u30fc-\u30ff\u3400-\u9fff\uac00-\ud7a3"
+    "\U00020000-\U0003ffff"
+)
 _MARKS = "\u0300-\u036f\u0591-\u05bd\u064b-\u065f\u0900-\u0963\u0970-\u0dff"  # vowel signs are no letters to `re`
 WORD = re.compile(f"[{UNSPACED}]|[^\\W_{UNSPACED}]+(?:[{_MARKS}]+[^\\W_{UNSPACED}]*)*")
 
 _ACCENTS = re.compile("[\u0300-\u036f\u3099\u309a]")
+_STROKES = str.maketrans("łøđħ", "lodh")  # Unicode does not part these from their letters
 # What is left has at least three letters. "stopped" loses a doubled consonant too, and "used" only its "d".
 _ENDING = re.compile(
     r"(?<=[a-z]{3})(?:ie?|y|e+|(?<=([bdgmnprt]))\1(?=ed|ing))?(?:ed|ing)?(?:(?<!s)s)?$|(?<=^[a-z][a-df-z]e)d$"
@@ -25,7 +29,7 @@ _PAIR_MULTIPLIER, _KEY_MASK = 0x9E3779B97F4A7C15, (1 << 64) - 1
 
 def stem_of(word: str) -> str:
     """Drops case, accents, and most endings of English plurals and tenses."""
-    return _ENDING.sub("", _ACCENTS.sub("", unicodedata.normalize("NFKD", word)).casefold())
+    return _ENDING.sub("", _ACCENTS.sub("", unicodedata.normalize("NFKD", word)).casefold().translate(_STROKES))
 
 
 @lru_cache(1 << 15)

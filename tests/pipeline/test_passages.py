@@ -43,6 +43,8 @@ def test_words(text, stems):
         ["東京は首都です。", "「大きい。」", "本当"],
         ["def f(x):\n    ", "return x\n\n", "- one\n", "- two"],
         ["This line of prose is long enough to have been wrapped by\nan editor, and goes on.\n", "Next"],
+        ["The index is rebuilt every night by the script `reindex.sh`\r\nat two, as\n", "[this](x) says"],
+        ["# This comment is long enough to have been wrapped by an\n# editor, and it is followed by a title\n", "# T"],
     ],
 )
 def test_sentences(sentences):

@@ -12,6 +12,7 @@ import gramtable
 from gramtable.decoding.recall import method
 from gramtable.storage.generation import read_manifest
 from gramtable.storage.handle import reader_of
+from gramtable_pipeline.evaluation.overlap import overlap
 from gramtable_pipeline.store import shards
 from gramtable_schemas.postings import decode_entries
 from gramtable_schemas.words import WORD, pair_key, word_key
@@ -151,6 +152,18 @@ def test_a_labelled_question_gets_a_short_answer_whatever_came_before(reply):
 def test_a_chat_gets_one_whole_sentence_and_the_end_of_the_turn(reply, tokenizer):
     prompt = chat(tokenizer, "Be brief.", "How many steps has the tower?", STEPS, WHEN)
     assert reply(prompt, 60) == f"{BUILT}<|end|>"
+    assert reply(chat(tokenizer, "", f"Hello! Please answer briefly: {WHEN}"), 60) == f"{BUILT}<|end|>"
+
+
+def test_the_token_that_opens_a_reply_does_not_end_it(table, tokenizer):
+    logits, tokens = np.zeros(600, np.float32), tokenizer(f"<|start|> {WHEN}<|start|> {BUILT}")["input_ids"]
+    assert gramtable.logits_processor(table)(tokens, logits).argmax() != tokens[0]
+
+
+def test_held_out_text_is_known_to_be_in_the_corpus(table, tokenizer):
+    reader, other = reader_of(table), tokenizer("Zebras cross the wide river at dawn, and rest. " * 3)["input_ids"]
+    assert overlap(reader, list(reader.held_out()))["copied"] > 0.9
+    assert overlap(reader, [np.array(other)])["copied"] == 0
 
 
 def test_a_quotation_is_continued(reply):
@@ -170,7 +183,11 @@ def test_a_long_form_is_raised_after_its_abbreviation_and_then_goes_on(model, to
 
 
 def test_when_no_passage_fits_or_a_reply_has_left_its_passage_it_keeps_quiet(model, tokenizer, table):
-    for text in (chat(tokenizer, "Be brief.", "Which zebra won the regatta?"), chat(tokenizer, "", WHEN) + "Maybe"):
+    unknown = "Which zebra won the regatta?", "What is your name?", WHEN.replace("Skerrow", "Alexandria")
+    for text in (
+        *(chat(tokenizer, "Be brief.", question) for question in unknown),
+        chat(tokenizer, "", WHEN) + "Maybe",
+    ):
         ids = tokenizer(text, return_tensors="pt")["input_ids"]
         with gramtable.attach(model, table, methods="recall"):
             logits = model(ids).logits[0, -1]

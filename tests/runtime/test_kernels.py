@@ -132,7 +132,7 @@ def test_a_manifest_with_any_shape_of_keys(folder, contexts, field):
     assert refused >= 4
 
 
-@pytest.mark.parametrize("name", ["frequencies", "bias", "affinity", "scorer"])
+@pytest.mark.parametrize("name", ["frequencies", "bias", "affinity", "opening", "scorer"])
 def test_a_calibration_with_arrays_of_any_shape(contexts, name):
     decoded = 0
     with gramtable.open(TABLE) as table:

@@ -47,7 +47,7 @@ def test_the_default_follows_its_formulas(model, table, naive, arrays, tokenizer
     tokens = [*range(300, 330), *tokenizer(max(texts, key=len))["input_ids"][:70]]
     expected, trusts, repeats = [], [], 0
     for end, hidden in enumerate(model.model(torch.tensor([tokens])).last_hidden_state[0]):
-        trust = trust_in(tokens[: end + 1], arrays["affinity"])
+        trust = trust_in(tokens[: end + 1], arrays)
         if vectors := vectors_at(table, naive, tokens, end):
             hidden = (
                 hidden + torch.tensor(trust * 2 * np.append(vectors[max(vectors)], 1) @ arrays["projection"]).float()

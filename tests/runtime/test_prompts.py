@@ -17,6 +17,10 @@ CHATML = "@system\nBe kind. Any doubts?@\n@user\nWho is A?@\n@assistant\nA is B.
         ("Q: Who?\r\nA: B\r\nQ: Where is C?\r\nA:", "Where is C?", "", Form.LABELLED),
         ("Q: Who?\nA: B\nQ: Name a city\nA: Ely", "Name a city", " Ely", Form.LABELLED),
         ("C++: is std::vector safe?\nA:", "C++: is std::vector safe?", "", Form.LABELLED),
+        ("Where is C? Be brief.\nAnswer:", "Where is C?", "", Form.LABELLED),
+        ("**Where is C?**\nAnswer: In", "**Where is C?", " In", Form.LABELLED),
+        ("Where is C? In B.\nQ:", "Where is C?", " In B.\nQ:", Form.PLAIN),
+        (f"{CHATML}Describe C.@\n@assistant\n", "Describe C.", "", Form.CHAT),
         ("Where is C? A:", "Where is C?", "", Form.LABELLED),
         ("### Task:\nWhere is C?\n\n### Response:\n", "Where is C?", "\n", Form.LABELLED),
         ("问：塔在哪里？\n答：", "塔在哪里？", "", Form.LABELLED),  # noqa: RUF001
@@ -51,7 +55,7 @@ def test_other_text_has_none(text):
 
 def test_only_the_question_and_the_reply_count_for_the_gate():
     special, line, role, stranger, known = range(5)
-    gate = gate_of([-900, -900, -900, -900, 40], [b"", b"\n", b"role", b"x", b"y"], 0.5)
+    gate = gate_of([-900, -900, -900, -900, 40, 0], [b"", b"\n", b"role", b"x", b"y"], 0.5)
     earlier = [special, role, line, stranger, stranger, special, line]
     chatml = [*earlier, special, role, line, known, known, special, line, special, role, line, known]
     llama = [*earlier, special, role, special, line, known, known, special, special, role, special, line, known]

@@ -82,3 +82,14 @@ def test_damage_gives_the_right_answer_or_corrupt_table(tmp_path, answers):
             except gramtable.CorruptTable:
                 caught += 1
     assert caught > 75
+
+
+def test_a_table_with_passages_still_finds_and_answers(cli, stored_folder, tokenizer):
+    question = "When was the lighthouse of Skerrow built?"
+    assert "is whole" in cli("verify", stored_folder / "passage-table").out
+    with gramtable.open(stored_folder / "passage-table") as table:
+        assert [table.search(text)[0].document for text in (question, "港区のタワー")] == ["skerrow", "tower"]
+        tokens, processor = tokenizer(f"Q: {question}\nA:")["input_ids"], gramtable.logits_processor(table)
+        for _ in tokenizer(" 1874\n")["input_ids"]:
+            tokens.append(int(processor(tokens, np.zeros(600, np.float32)).argmax()))
+    assert tokenizer.decode(tokens).endswith("A: 1874\n")

@@ -6,8 +6,10 @@ from itertools import takewhile
 import numpy as np
 
 
-def trust_in(tokens, affinity):
-    total = int(affinity[-1]) + sum(int(affinity[token]) for token in tokens[-64:] if token >= 0)
+def trust_in(tokens, arrays):
+    total = sum(map(int, arrays.get("opening", ()))) + sum(
+        int(arrays["affinity"][token]) for token in tokens[-64:] if token >= 0
+    )
     return 1 / (1 + math.exp(-1 - total / 256))
 
 
@@ -29,7 +31,7 @@ def log_softmax(logits):
 def corrected(naive, arrays, tokens, logits, stop_tokens, max_order=5):
     """Applies the continuations of a `NaiveTable` and the back-off. A token of -1 is padding."""
     tokens = list(tokens[-128:])
-    trust, bias, scorer = trust_in(tokens, arrays["affinity"]), arrays["bias"], arrays["scorer"]
+    trust, bias, scorer = trust_in(tokens, arrays), arrays["bias"], arrays["scorer"]
     logits = logits.astype(float) + trust * bias
     text = list(takewhile(lambda token: token >= 0, reversed(tokens)))[::-1]
     records = [(0, 0, {})] * (max_order + 1)

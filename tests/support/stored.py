@@ -1,4 +1,4 @@
-"""The tiny models and tables in tests/fixtures/tiny. gramtable 0.1 built the tables, with the settings given here."""
+"""The tiny models and tables in tests/fixtures/tiny. The settings are here, and in test_recall.py for passages."""
 
 import json
 import shutil

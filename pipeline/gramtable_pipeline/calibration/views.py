@@ -66,7 +66,8 @@ class Fitter:
 
     def _memory(self, view: View, fitted: Mapping[str, Array]) -> Memory:
         """Makes the memory that would decode with these arrays."""
-        arrays = {name: self._vocabulary[name] for name in ("frequencies", "bias", "affinity")} | dict(fitted)
+        names = "frequencies", "bias", "affinity", "opening"
+        arrays = {name: self._vocabulary[name] for name in names} | dict(fitted)
         stops = stop_tokens_of(self._recording.model)
         memory = Memory(lambda: self._reader, arrays, len(self._embeddings), stops, view=view)
         memory.methods.append(Continuations(memory))

@@ -22,7 +22,8 @@ _SAMPLED_ROWS, _SAMPLED_TOKENS = 64, 64
 _RATIO_FLOOR, _MOST_LOG_RATIO = 1e-7, 3.0
 _THRESHOLD = 0.5  # of the corpus's own mean log ratio: text above it gains trust
 _SLOPE = 0.35  # tokens are not independent, so each counts for less
-_OPENING = -0.75  # added to the gate's log odds: foreign text loses most in its first few tokens
+# Added to the gate's log odds, because foreign text loses most in its first few tokens.
+_OPENING = np.array([-0.75 / AFFINITY_UNIT], np.int16)
 
 
 def fit_vocabulary(recording: Recording) -> dict[str, Array]:
@@ -36,11 +37,11 @@ def fit_vocabulary(recording: Recording) -> dict[str, Array]:
     affinity = _affinity(counts, _own_frequencies(recording.model), is_text)
     frequencies = (counts + 0.5) / (counts + 0.5).sum()
     bias = _bias(recording, counts, is_text, affinity)
-    return {"frequencies": frequencies.astype(np.float32), "bias": bias, "affinity": affinity}
+    return {"frequencies": frequencies.astype(np.float32), "bias": bias, "affinity": affinity, "opening": _OPENING}
 
 
 def _trust_of(affinity: Array, piece: Piece) -> torch.Tensor:
-    return torch.from_numpy(trust_in(piece.contexts, gate_of(affinity))).to(piece.hidden.device)
+    return torch.from_numpy(trust_in(piece.contexts, gate_of(affinity, opening=_OPENING))).to(piece.hidden.device)
 
 
 def _token_counts(reader: PhraseReader, vocab_size: int) -> Array:
@@ -78,7 +79,7 @@ def _affinity(counts: Array, background: Array, is_text: Array) -> Array:
     corpus = (counts + unseen * background) / (counts.sum() + unseen)
     ratios = np.log((corpus + _RATIO_FLOOR) / (background + _RATIO_FLOOR)).clip(-_MOST_LOG_RATIO, _MOST_LOG_RATIO)
     steps = _SLOPE * (ratios - _THRESHOLD * (corpus @ ratios)) * is_text
-    return np.array(np.rint(np.append(steps, _OPENING) / AFFINITY_UNIT), np.int16)
+    return np.array(np.rint(np.append(steps, 0) / AFFINITY_UNIT), np.int16)
 
 
 def _bias(recording: Recording, counts: Array, is_text: Array, affinity: Array) -> Array:

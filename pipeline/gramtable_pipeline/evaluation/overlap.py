@@ -3,10 +3,13 @@
 import numpy as np
 
 from gramtable.phrases.index import longest_of
+from gramtable.phrases.passages import PassageReader
 from gramtable.phrases.reader import PhraseReader
+from gramtable.phrases.search import search
 from gramtable_schemas.arrays import Array
+from gramtable_schemas.passages import spell
 
-_COPIED_RUN = 16
+_COPIED_RUN, _SEARCHED_TOKENS = 16, 64
 
 
 def overlap(reader: PhraseReader, windows: list[Array]) -> dict[str, float]:
@@ -16,8 +19,27 @@ def overlap(reader: PhraseReader, windows: list[Array]) -> dict[str, float]:
     for window in windows:
         matches = reader.index.matches(window, np.arange(len(window)))[:, :order]
         known += int((matches[:, order - 1 :] >= 0).sum())
-        copied += _copied(reader, window, longest_of(matches)[:-1])
+        if reader.passages:
+            copied += _in_passages(reader.passages, window)
+        else:
+            copied += _copied(reader, window, longest_of(matches)[:-1])
     return {"order": order, "in_longest_ngrams": known / total, "copied": copied / total}
+
+
+def _in_passages(reader: PassageReader, window: Array) -> int:
+    """Counts the tokens in long runs that a passage has too."""
+    is_copied, last = np.zeros(len(window), bool), len(reader.spellings) - 1
+    for start in range(0, len(window), _SEARCHED_TOKENS - _COPIED_RUN + 1):
+        tokens = window[start : start + _SEARCHED_TOKENS]
+        found = search(reader, spell(tokens.clip(max=last), reader.spellings), 2)
+        known = {run for passage in found for run in _runs(passage.tokens)}
+        for place, run in enumerate(_runs(tuple(tokens.tolist())), start):
+            is_copied[place : place + _COPIED_RUN] |= run in known
+    return int(is_copied.sum())
+
+
+def _runs(tokens: tuple[int, ...]) -> list[tuple[int, ...]]:
+    return [tokens[place : place + _COPIED_RUN] for place in range(len(tokens) - _COPIED_RUN + 1)]
 
 
 def _copied(reader: PhraseReader, window: Array, longest: Array) -> int:

@@ -45,7 +45,8 @@ _BREAK = re.compile(
         + f"{_CLOSERS}\\s+(?![a-z\\s])|(?:。|！|？){_CLOSERS}\\s*|\\n\\s*"  # noqa: RUF001
     ).encode()
 )
-_RUNS_ON = re.compile(rb"[\w,;)\x80-\xff] ?\n *[\w(\"'`\x80-\xff]")
+_LINE_END, _LINE_START = rb"[\w,;)`\x80-\xff]", rb"[\w(\[\"'`\x80-\xff]|(?:#|//) [a-z]"  # of prose, or of a comment
+_RUNS_ON = re.compile(rb"(?:(?<=%b)|(?<=%b[ \r]))\n *(?:%b)" % (_LINE_END, _LINE_END, _LINE_START))
 _WRAPPED_BYTES = 50  # a shorter line was ended on purpose
 
 
@@ -59,7 +60,7 @@ def sentence_starts(text: bytes) -> Iterator[tuple[int, bool]]:
         start, stop = found.span()
         starts_line, is_wrapped = b"\n" in found[0], False
         if found[0].startswith(b"\n") and start - line >= _WRAPPED_BYTES:
-            is_wrapped = _RUNS_ON.search(text, start - 2, stop + 1) is not None
+            is_wrapped = _RUNS_ON.match(text, start) is not None
         if starts_line:
             line = stop
         if not is_wrapped and stop < len(text):

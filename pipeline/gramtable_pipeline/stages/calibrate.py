@@ -39,7 +39,7 @@ def _calibrate(context: Context) -> bool:
 
 STAGE = Stage(
     name="calibrate",
-    version=2,
+    version=3,
     inputs=("write",),
     settings=("model", "calibrate"),
     uses_spark=False,

@@ -62,7 +62,7 @@ def _stores(passages: DataFrame, counts: dict[str, Any], folder: Path) -> dict[s
 
 STAGE = Stage(
     name="passages",
-    version=1,
+    version=2,
     inputs=("ingest", "select"),
     settings=("recall",),
     enabled=lambda config: config.recall.enabled,

@@ -63,7 +63,7 @@ def _stores(postings: DataFrame, counts: dict[str, Any], folder: Path) -> dict[s
 
 STAGE = Stage(
     name="postings",
-    version=2,
+    version=3,
     inputs=("select", "passages"),
     enabled=lambda config: config.recall.enabled,
     run=_invert,

@@ -16,14 +16,18 @@ _TEXT, _LINE_BREAK, _SPECIAL = range(3)
 _ROLE_TOKENS = 4  # the most that a role such as "assistant" takes, with its line break
 
 
-def gate_of(affinity: ArrayLike, spellings: Sequence[bytes] = (), strength: float = 1.0) -> Gate:
+def gate_of(
+    affinity: ArrayLike, spellings: Sequence[bytes] = (), strength: float = 1.0, opening: ArrayLike = 0
+) -> Gate:
     """`affinity` is what each token adds to the gate's log odds. With none, the table is trusted everywhere.
 
-    Its last value is for no token, and is always added.
+    Its last value is for no token. The kernel finds `opening` there, which is always added.
     With the tokens' `spellings`, a chat's template and earlier turns count for nothing.
     """
     kinds = [_LINE_BREAK if b"\n" in spelling else _TEXT if spelling else _SPECIAL for spelling in spellings]
-    return np.ravel(affinity).astype(np.int16), np.array(kinds, np.uint8), float(strength)
+    steps = np.ravel(affinity).astype(np.int16)
+    steps[-1:] = np.sum(opening)
+    return steps, np.array(kinds, np.uint8), float(strength)
 
 
 @kernel

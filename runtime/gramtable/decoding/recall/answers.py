@@ -14,7 +14,6 @@ from gramtable_schemas.arrays import Array
 
 _MOST_SPANS = 24
 _LEAST_CONFIDENCE = 0.4
-_LEAST_COVERAGE = 0.55  # a passage that holds less of a question shares its topic, but seldom has its answer
 
 
 class Excerpt(NamedTuple):
@@ -44,7 +43,7 @@ def answer_to(question: Question, reader: PassageReader, scorer: Mapping[str, Ar
     scores = np.maximum(features @ scorer["hidden"][:-1] + scorer["hidden"][-1], 0) @ scorer["output"]
     odds = np.exp(np.minimum(scores, 60), dtype=np.float64)  # against there being no answer
     owners, spans = words.sentences[firsts], []
-    odds *= fit.coverages[owners] >= _LEAST_COVERAGE
+    odds *= fit.are_relevant[owners]
     if (confidence := float(odds.sum() / (1 + odds.sum()))) < _LEAST_CONFIDENCE:
         return None
     for place in np.argsort(-odds, kind="stable")[:_MOST_SPANS]:

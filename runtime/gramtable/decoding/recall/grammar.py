@@ -71,6 +71,7 @@ class Asks(IntEnum):
 
 _QUESTION_WORDS = dict.fromkeys(("what", "which"), Asks.THING) | dict.fromkeys(("who", "whom", "whose"), Asks.PERSON)
 _QUESTION_WORDS |= {"when": Asks.TIME, "where": Asks.PLACE, "why": Asks.REASON, "how": Asks.REASON}
+_REQUESTS = ("name", "tell", "explain", "describe", "define")
 _NARROWED_BY = {
     Asks.TIME: "date day month century time",
     Asks.YEAR: "year years decade",
@@ -86,7 +87,7 @@ def asked_by(words: Sequence[str]) -> tuple[Asks, range]:
     lowered = [word.lower() for word in words]
     found = [place for place, word in enumerate(lowered) if word in _QUESTION_WORDS]
     if not found:
-        return Asks.THING, range(0)
+        return Asks.THING, range(bool(words) and lowered[0] in _REQUESTS)
     # "When" may only open a clause, and "which" only join one.
     first = next((place for place in found if lowered[place] == "what"), found[0])
     first = found[0] if lowered[found[0]] in ("who", "how") and not found[0] else first

@@ -11,7 +11,7 @@ from gramtable.decoding.memory import Memory
 from gramtable.decoding.mixing import Offers, mix_logits
 from gramtable.decoding.recall.abbreviations import Mention, begun, long_forms_of, mention_in
 from gramtable.decoding.recall.answers import Answer, Excerpt, answer_to
-from gramtable.decoding.recall.prompts import MARKER, Form, Prompt, prompt_in
+from gramtable.decoding.recall.prompts import MARKER, Form, Prompt, prompt_in, without_preamble
 from gramtable.decoding.recall.quotes import Quote, quote_in, quoted_by
 from gramtable.decoding.recall.sentences import Question
 from gramtable.decoding.step import Method, Step
@@ -60,7 +60,7 @@ class Recall(Method):
         keys = []
         for _, prompt, quote, mention in step.once(self._read):
             if prompt and prompt.question not in self._answers:
-                keys += _question(prompt).posting_keys()
+                keys += _question(prompt.question).posting_keys()
             keys += quote.keys if quote else ()
             if mention and mention.abbreviation not in self._long_forms:
                 keys.append(mention.key)
@@ -103,7 +103,9 @@ class Recall(Method):
         if prompt.question not in answers:
             if len(answers) >= _REMEMBERED:
                 self._answers = answers = {}
-            answers[prompt.question] = answer_to(_question(prompt), step.reader.require_passages(), self._scorer)
+            passages, wordings = step.reader.require_passages(), (prompt.question, without_preamble(prompt.question))
+            found = (answer_to(_question(wording), passages, self._scorer) for wording in wordings if wording)
+            answers[prompt.question] = next(filter(None, found), None)
         return answers[prompt.question]
 
     def _reply(self, step: Step, prompt: Prompt, answer: Answer, tokens: list[int]) -> Offer | None:
@@ -144,10 +146,13 @@ class Recall(Method):
     def _end_of_turn(self, tokens: list[int], memory: Memory) -> int | None:
         """Finds the token that closed the question's turn: the first of the last run of special tokens and roles."""
         special = [place for place, token in enumerate(tokens) if token not in self._pieces]
+        last, stops = special[-1], memory.stop_tokens.tolist()
         while len(special) > 1 and special[-1] - special[-2] <= 2:
             special.pop()
-        stops = memory.stop_tokens.tolist()
-        return tokens[special[-1]] if tokens[special[-1]] in stops else next(iter(stops), None)
+        if tokens[special[-1]] not in stops:
+            return next(iter(stops), None)
+        # One token alone, such as [/INST], opens the reply. A processor can't tell it from one that stops.
+        return tokens[special[-1]] if special[-1] != last else None
 
     def _quotation(self, excerpts: list[Excerpt]) -> Offer | None:
         if not excerpts or (log_odds := max(excerpt.weight for excerpt in excerpts)) < _LEAST_LOG_ODDS:
@@ -194,8 +199,8 @@ class Recall(Method):
             mix_on_device(logits, arrays, step.memory.strength)
 
 
-def _question(prompt: Prompt) -> Question:
-    return Question(prompt.question.decode(errors="replace"))
+def _question(text: bytes) -> Question:
+    return Question(text.decode(errors="replace"))
 
 
 def _offer(odds: float, say: float, choices: list[tuple[int, Excerpt, float]], floor: float = 0) -> Offer | None:

@@ -10,13 +10,18 @@ _HEADER = re.compile(rb"(\0[\0\n]*(?:[a-z]{1,12}[\0\n]+)?(?:<think>\s*</think>\s
 _QUESTION_MARK = "(?:\\?|？)"  # noqa: RUF001
 _LABEL = "[#* ]{0,8}[^\\s:?]{1,20}(?: [^\\s:?]{1,20})?(?::|：)\\**"  # noqa: RUF001
 _LAST_QUESTION = re.compile(f"(?s:.*){_QUESTION_MARK}".encode())
-_LEADING_LABEL = re.compile(f"\\s*+{_LABEL}".encode())
+# The label may follow a closing quotation mark, or an instruction on the question's line.
+_LEADING_LABEL = re.compile(
+    f"(?:[\"'*)]|”)*+(?:\\s*+{_LABEL}|[^\n]+\n+[#* ]{{0,8}}(?:A|Answer|Response):\\**)".encode()
+)
 _QUESTION_LABEL = re.compile("[#* ]{0,8}(?:Q|Question|Query|User|Human|问|问题|質問) ?\\d*(?::|：)".encode())  # noqa: RUF001
 # A chat's turn that has no question mark and opens otherwise is a task, such as "Translate this".
 _ASKING = re.compile(
-    rb"\s*+(?:wh(?:o|om|ose|at|ich|en|ere|y)|how|name|tell me|(?:in|to|by|for|of) wh\w+)\b", re.IGNORECASE
+    rb"\s*+(?:wh(?:o|om|ose|at|ich|en|ere|y)|how|name|tell me|explain|describe|define|(?:in|to|by|for|of) wh\w+)\b",
+    re.IGNORECASE,
 )
 _UNMARKED_QUESTION = re.compile(f"(?:^|\n)Q\\w*:([^\n]+)\n+{_LABEL}([^\n]*)\\Z".encode())
+_PREAMBLE = re.compile(rb"(?s:.*)(?:[a-z]{3}\.|[:!?]) +(?=[A-Z])")
 _QUESTION_BYTES = 300
 
 
@@ -48,6 +53,11 @@ def prompt_in(text: bytes) -> Prompt | None:
     label = _LEADING_LABEL.match(text, asked.end())
     reply = text[(label or asked).end() :]
     return Prompt(_last_line(asked[0]), reply, Form.LABELLED if label else Form.PLAIN)
+
+
+def without_preamble(question: bytes) -> bytes | None:
+    """Returns the last sentence of a question's line, if something such as "Be brief." stands before it."""
+    return question[found.end() :] if (found := _PREAMBLE.match(question)) else None
 
 
 def _last_line(text: bytes) -> bytes:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gramtable.decoding.recall.grammar import FIRST_FUNCTION_KIND, asked_by, kind_of
+from gramtable.decoding.recall.grammar import FIRST_FUNCTION_KIND, Kind, asked_by, kind_of
 from gramtable.phrases.passages import PassageReader
 from gramtable.phrases.search import keys_of, rank, rarity_of
 from gramtable_schemas.arrays import Array
@@ -17,6 +17,8 @@ from gramtable_schemas.words import WORD, word_key, word_keys
 
 _PASSAGES, _SENTENCES = 4, 3
 _MOST_WORDS = 48  # of a question
+_LEAST_COVERAGE = 0.55  # a passage that holds less of a question shares its topic, but seldom has its answer
+_LEAST_RARITY = 0.6  # of the shared words together, against a word that one passage has: "your name" points nowhere
 # Of the first features, to choose the sentences that the scorer sees.
 _PRESORT = np.array([0.6, 0.6, 0.4, 0.6, 0.3, 0.2])
 
@@ -29,6 +31,7 @@ class Question:
         self.asks, asking = asked_by(words)
         self.words, self.asked_at = words[: asking.start] + words[asking.stop :], asking.start
         self.keys = word_keys(self.words)
+        self.names = {word_key(word) for word in words[1:] if kind_of(word) == Kind.NAME and word in self.words}
 
     def posting_keys(self) -> list[int]:
         return list(keys_of(self.keys).tolist())
@@ -52,7 +55,7 @@ class Fit(NamedTuple):
     sentences: list[Sentence]
     features: Array
     shares: dict[int, float]
-    coverages: Array  # the share of the question that each sentence's passage holds, with its title
+    are_relevant: Array  # whether each sentence's passage, with its title, is about what was asked
 
 
 def sentences_of(number: int, record: PassageRecord, spellings: list[bytes]) -> list[Sentence]:
@@ -68,16 +71,18 @@ def best_sentences(reader: PassageReader, question: Question, hidden: range = ra
         return None
     total, highest = sum(weights.values()), float(rarity_of(np.ones(1), reader.count)[0])
     shares, pairs = {key: weight / total for key, weight in weights.items()}, set(pairwise(question.keys.tolist()))
-    sentences, rows, coverages = [], [], []
+    sentences, rows, are_relevant = [], [], []
     scores = [each.score for each in found]
     for score, number, record in found:
         own = sentences_of(number, record, reader.spellings)
         held = shares.keys() & chain(map(word_key, WORD.findall(record.title)), *(sentence.keys for sentence in own))
+        coverage, has_name = math.fsum(shares[key] for key in held), not question.names or bool(question.names & held)
+        is_relevant = has_name and coverage >= max(_LEAST_COVERAGE, _LEAST_RARITY * highest / total)
         for sentence, row in zip(own, _overlaps(own, shares, pairs, score / scores[0]), strict=True):
             if sentence.words and not sentence.is_question:
                 sentences.append(sentence)
                 rows.append(row)
-                coverages.append(math.fsum(shares[key] for key in held))
+                are_relevant.append(is_relevant)
     if not rows:
         return None
     overlaps = np.array(rows)
@@ -88,7 +93,7 @@ def best_sentences(reader: PassageReader, question: Question, hidden: range = ra
     shared = np.tile([total / highest / 4, math.log(len(weights)), margin, lead], (len(best), 1))
     relative = merits[best] - merits[best[0]], overlaps[best, 0] * total / highest / 4
     features = np.column_stack([overlaps[best], *relative, shared])
-    return Fit([sentences[place] for place in best], features, shares, np.array(coverages)[best])
+    return Fit([sentences[place] for place in best], features, shares, np.array(are_relevant)[best])
 
 
 def _overlaps(
