@@ -10,11 +10,13 @@ import torch
 
 import gramtable
 from gramtable.decoding.recall import method
+from gramtable.decoding.recall.quotes import passages_in_all
 from gramtable.storage.generation import read_manifest
 from gramtable.storage.handle import reader_of
 from gramtable_pipeline.evaluation.overlap import overlap
 from gramtable_pipeline.store import shards
 from gramtable_schemas.postings import decode_entries
+from gramtable_schemas.varints import encode_varints
 from gramtable_schemas.words import WORD, pair_key, word_key
 from tests.support.files import flip_bit
 
@@ -168,6 +170,18 @@ def test_held_out_text_is_known_to_be_in_the_corpus(table, tokenizer):
 
 def test_a_quotation_is_continued(reply):
     assert reply("was built in 1874. Its granite", 40).startswith(" tower has 212 steps. Ships see the lamp")
+
+
+def test_postings_intersect_as_sets_do_and_any_bytes_stay_in_bounds():
+    random = np.random.default_rng(0)
+    for _ in range(300):
+        pool = random.integers(0, 1 << 20, 12)
+        lists = [np.unique(random.choice(pool, random.integers(0, 20))) for _ in range(random.integers(1, 5))]
+        numbers = [np.append(len(ids) or 600, np.diff(ids, prepend=0)) for ids in lists]
+        sets = [set(ids) for ids in lists if len(ids)] or [set()]
+        found = passages_in_all([encode_varints(each).values.tobytes() for each in numbers])
+        assert found.tolist() == sorted(set.intersection(*sets))
+        assert len(passages_in_all([random.bytes(len(ids)) for ids in lists])) <= sum(map(len, lists))
 
 
 def test_a_long_form_is_raised_after_its_abbreviation_and_then_goes_on(model, tokenizer, table, reply):

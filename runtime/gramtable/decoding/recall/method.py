@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -71,7 +72,7 @@ class Recall(Method):
         for tokens in step.kept_contexts.tolist():
             if BOUNDARY in tokens:
                 tokens = tokens[len(tokens) - tokens[::-1].index(BOUNDARY) :]
-            pieces = [spelling(token, MARKER) for token in tokens]
+            pieces = list(map(spelling, tokens, repeat(MARKER)))
             prompt = prompt_in(text := b"".join(pieces))
             if prompt and len(tokens) == CONTEXT_TOKENS and text.startswith(prompt.question) and prompt.reply.strip():
                 prompt = None  # a long reply is pushing the question out, and each step would ask a shorter one

@@ -1,15 +1,16 @@
 """Finds the passages that a context is quoting word for word."""
 
 import os
-from functools import reduce
 from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
+from gramtable.decoding.compiling import Bytes, Ints, kernel
 from gramtable.decoding.recall.answers import Excerpt
 from gramtable.phrases.passages import PassageReader
-from gramtable_schemas.postings import ABSENT, decode_entries
+from gramtable_schemas.arrays import Array
+from gramtable_schemas.postings import ABSENT
 from gramtable_schemas.words import WORD, pair_key, word_key
 
 QUOTED_TOKENS = 12  # a passage must hold a context's last so many
@@ -45,15 +46,37 @@ def quote_in(pieces: list[bytes]) -> Quote | None:
     return Quote(pieces, tail, line, keys) if keys else None
 
 
+@kernel
+def _intersect(entries: Bytes, sizes: Ints) -> Array:
+    """Finds the passages that all these postings list. A key that is in too many lists none, and is passed over."""
+    shared, count, start = np.empty(len(entries), np.int64), -1, 0
+    for size in sizes:
+        numbers = number = shift = passage = place = kept = 0
+        for byte in entries[start : start + size]:
+            number, shift = number | (byte & 0x7F) << (shift & 63), shift + 7
+            if byte >= 0x80:
+                continue
+            if numbers:  # the first is the key's count, and the rest are gaps
+                passage += number
+                while place < count and shared[place] < passage:
+                    place += 1
+                if count < 0 or (place < count and shared[place] == passage):
+                    shared[kept], kept, place = passage, kept + 1, place + 1
+            numbers, number, shift = numbers + 1, 0, 0
+        count, start = kept if numbers > 1 else count, start + size
+    return shared[: max(count, 0)]
+
+
+def passages_in_all(entries: list[bytes]) -> Array:
+    return _intersect(np.frombuffer(b"".join(entries), np.uint8), np.array(list(map(len, entries)), np.int64))
+
+
 def quoted_by(quote: Quote, entries: list[bytes], reader: PassageReader) -> list[Excerpt]:
     """Returns what follows the quotation in each passage that holds it. The weights are log odds that it goes on so."""
-    if ABSENT in entries:
+    if ABSENT in entries or not len(ids := passages_in_all(entries)[:_MOST_PASSAGES]):
         return []
-    passages = decode_entries(entries).passages
-    lists = [passages.run(key) for key in np.flatnonzero(passages.lengths).tolist()]
-    ids = reduce(np.intersect1d, lists)[:_MOST_PASSAGES] if lists else np.empty(0, np.int64)
     backwards, found = b"".join(quote.pieces)[::-1], []
-    for number, record in zip(ids.tolist(), reader.records(ids) if len(ids) else (), strict=True):
+    for number, record in zip(ids.tolist(), reader.records(ids), strict=True):
         pieces = list(map(reader.spellings.__getitem__, record.tokens.tolist()))
         text, start, best = b"".join(pieces), -1, (0, 0)
         while (start := text.find(quote.tail, start + 1)) >= 0:
