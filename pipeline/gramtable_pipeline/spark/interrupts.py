@@ -58,13 +58,16 @@ def restoring_interrupt_handler() -> Iterator[bool]:
 
 @contextmanager
 def _quiet_py4j() -> Iterator[None]:
-    """Drops the tracebacks that Py4J writes to the root logger. It raises an error for each of them as well."""
+    """Drops the tracebacks that Py4J logs as it closes its connections. A call that fails still raises its error."""
 
     def is_foreign(record: logging.LogRecord) -> bool:
         return Path(record.pathname).parent.name != "py4j"
 
-    logging.root.addFilter(is_foreign)
+    loggers = logging.root, logging.getLogger("py4j.clientserver")  # a filter doesn't see a child logger's records
+    for logger in loggers:
+        logger.addFilter(is_foreign)
     try:
         yield
     finally:
-        logging.root.removeFilter(is_foreign)
+        for logger in loggers:
+            logger.removeFilter(is_foreign)
