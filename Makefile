@@ -96,7 +96,7 @@ bench-serve: $(READY)
 bench-quality: $(READY)
 	$(BIN)/python -m benchmarks.quality $(or $(DATA),$(error Give the data: make $@ DATA=folder)) $(ARGS)
 
-# About an hour on two cores. A part that has a result in out/recall is not run again.
+# About two hours on two cores. A part that has a result in out/recall is not run again.
 bench-recall: $(READY)
 	$(BIN)/python -m benchmarks.recall $(or $(DATA),$(error Give the data: make $@ DATA=folder)) $(ARGS)
 
