@@ -5,7 +5,7 @@ READY := $(VENV)/.ready
 MASTER ?= local[*]
 SPARK_CONF ?= conf/spark-local.conf
 
-.PHONY: setup demo wikipedia arxiv test pins long-test install-test cluster-test fault-test py-files lint format \
+.PHONY: setup demo wikipedia arxiv test pins long-test install-test cluster-test fault-test gpu-test py-files lint format \
 	bench-build bench-wikitext bench-entities bench-entity-cost bench-serve bench-quality bench-recall bench-rows bench-states bench-neighbors bench-footprint constraints
 
 setup: $(READY)
@@ -55,6 +55,11 @@ cluster-test: $(READY)
 
 fault-test: $(READY)
 	$(BIN)/pytest -m faults
+
+# Needs no download and no Spark. ARGS=--compiled also times a compiled model, which takes some minutes.
+gpu-test: $(READY)
+	$(BIN)/pytest -m gpu -rs tests/gpu
+	$(BIN)/python -m benchmarks.gpu $(ARGS)
 
 # For spark-submit --py-files.
 ZIP ?= out/gramtable.zip

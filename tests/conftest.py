@@ -2,14 +2,17 @@ import json
 import shutil
 
 import pytest
+import torch
 import xxhash
 from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
 
 import gramtable
-from gramtable_pipeline.builds.build import run_build
+from gramtable.storage.handle import reader_of
+from gramtable_pipeline.calibration import fitting, views
 from gramtable_pipeline.cli.main import main
-from gramtable_pipeline.config import load_config
-from gramtable_pipeline.spark.session import start_session
+from gramtable_pipeline.cli.output.progress import Activity
+from gramtable_pipeline.config import CalibrateConfig, load_config
+from gramtable_pipeline.models.causal import load_model
 from gramtable_pipeline.store import shards
 from tests.support import stored
 from tests.support.files import write_jsonl
@@ -19,10 +22,13 @@ from tests.support.naive import NaiveTable, passages_of
 
 def pytest_addoption(parser):
     parser.addoption("--repin", action="store_true", help="record the output of stages that have a new version")
+    parser.addoption("--device", default="cuda", help="what the tests of a GPU compare with the CPU")
 
 
 @pytest.fixture(scope="session")
 def spark(tmp_path_factory):
+    from gramtable_pipeline.spark.session import start_session  # here, because the tests of a GPU need no Spark
+
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("JAVA_TOOL_OPTIONS", QUICK_JVM)
         session = start_session(tmp_path_factory.mktemp("spark") / "spark.log")
@@ -69,6 +75,7 @@ def model(model_folder):
 @pytest.fixture(scope="session")
 def build(spark, model_folder, encoder_folder):
     """Builds with the tiny models, in small shards, and with no vectors, passages or calibration unless asked."""
+    from gramtable_pipeline.builds.build import run_build
 
     def run(inputs, out, *settings, last_stage=None):
         inputs = [str(path) for path in (inputs if isinstance(inputs, list) else [inputs])]
@@ -93,6 +100,23 @@ def build(spark, model_folder, encoder_folder):
 def table_folder(stored_folder):
     """A table of `corpus` with every part, calibrated for `model`."""
     return stored_folder / "phrase-table"
+
+
+@pytest.fixture(scope="session")
+def folder_with_projection(table_folder, model_folder, tmp_path_factory):
+    """A random model gains nothing from vectors, so calibration has to be made to keep them."""
+    folder = shutil.copytree(table_folder, tmp_path_factory.mktemp("attach") / "table")
+    with pytest.MonkeyPatch.context() as patch, gramtable.open(folder) as table:
+        patch.setattr(views, "_STRENGTHS", (2.0,))
+        fitting.calibrate(
+            load_model(str(model_folder), "cpu"), reader_of(table), CalibrateConfig(exit_layer=0), Activity("calibrate")
+        )
+    return folder
+
+
+@pytest.fixture
+def ids(tokenizer, texts):
+    return torch.tensor([tokenizer(text)["input_ids"][:24] for text in texts[:3]])
 
 
 @pytest.fixture

@@ -13,6 +13,7 @@ from gramtable_schemas.errors import Error
 from gramtable_schemas.keys import MAX_PHRASE_TOKENS
 
 T = TypeVar("T")
+Dtype = Literal["auto", "float32", "bfloat16", "float16"]
 _HELD_OUT_ONE_IN, _HELD_OUT_MOST = 20, 256
 
 
@@ -91,6 +92,8 @@ class StatesConfig:
 class Config:
     kind: Literal["phrases", "states"] = setting("phrases", "the kind of table: phrases or states")
     model: str = setting("HuggingFaceTB/SmolLM2-135M", "hub name or folder; gives the tokenizer, and is calibrated")
+    device: str = setting("auto", "where models run: cpu, cuda, cuda:1 and so on; auto is the GPUs, if there are any")
+    dtype: Dtype = setting("auto", "of the calibrated model; auto is float32 on a CPU, or else its own")  # noqa: RUF009
     input: tuple[str, ...] = setting((), "files, folders, globs or hf:// datasets; --input replaces them")
     out: str = setting("", "the table's folder; --out replaces it")
     work: str = setting("", "folder for the stages' outputs (unset: the table's folder with .work added)")

@@ -14,6 +14,7 @@ from gramtable_schemas.errors import damaged
 
 CALIBRATION_SUFFIX = ".calibration"
 _CHECKSUM_BYTES = 16
+_SAMPLES = 16
 _METHOD = 1  # what the arrays mean
 
 
@@ -24,6 +25,11 @@ class Calibration:
     signature: dict[str, list[float]]  # samples of the model's weights, by parameter name
     figures: dict[str, Any]
     arrays: dict[str, Array]
+
+
+def sampled_places(size: int) -> Array:
+    """Chooses the values of a flattened parameter that a signature holds."""
+    return np.arange(_SAMPLES) * (size - 1) // (_SAMPLES - 1)
 
 
 def encode_calibration(calibration: Calibration) -> bytes:

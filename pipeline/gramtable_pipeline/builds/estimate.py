@@ -17,7 +17,7 @@ from gramtable_pipeline.cli.output import progress
 from gramtable_pipeline.config import Config
 from gramtable_pipeline.mining.ngrams import Counted, NgramSpec, count_chunk, merge_runs
 from gramtable_pipeline.models import encoder
-from gramtable_pipeline.models.causal import context_length, load_model, load_model_config
+from gramtable_pipeline.models.causal import chosen_device, context_length, load_model, load_model_config
 from gramtable_pipeline.sources.sampling import sample_of
 from gramtable_pipeline.sources.source import Source
 from gramtable_pipeline.spark.session import local_cores
@@ -93,7 +93,7 @@ def estimate(config: Config, sources: list[Source]) -> dict[str, Any]:
 
 def _states(config: Config, lengths: Array, scale: float) -> dict[str, Any]:
     check_recurrent(load_model_config(config.model), config.model)
-    model, size = load_model(config.model), config.states.chunk_tokens
+    model, size = load_model(config.model, config.device), config.states.chunk_tokens
     state_format = format_for(model, config.states.dtype, config.states.layers)
     _, seconds = _timed(lambda: read(model, torch.zeros((1, size), dtype=torch.long), state_format.layers))
     chunks, tokens = round(scale * (-(-lengths // size)).sum()), round(scale * lengths.sum())
@@ -129,7 +129,7 @@ def _grown(stream: Array, spec: NgramSpec, entries: int, scale: float) -> int:
 def _embedding(config: Config, pieces: list[str]) -> tuple[int, float]:
     """Measures the bytes and seconds of one vector."""
     phrases = ["".join(pieces[n : n + 3]) for n in range(0, len(pieces), 3)]
-    device = "cuda" if torch.cuda.is_available() else "cpu"
+    device = chosen_device(config.device)
     encoder.encode(config.embed, phrases[:1], device)
     vectors, seconds = _timed(lambda: encoder.encode(config.embed, phrases, device))
     return vector_format(config.embed.dtype, vectors.shape[1]).row_bytes, seconds / len(phrases)
@@ -139,7 +139,7 @@ def _embedding(config: Config, pieces: list[str]) -> tuple[int, float]:
 def _calibration(config: Config, stream: Array, documents: float) -> float:
     if not (held_out := config.ingest.documents_held_out(round(documents))):
         return 0
-    model = load_model(config.model)
+    model = load_model(config.model, config.device, config.dtype)
     ids = torch.from_numpy(stream[stream >= 0][None, : context_length(model, _SAMPLED_TOKENS)]).long().to(model.device)
     seconds = min(_timed(lambda: model(ids).logits.cpu())[1] for _ in range(2))
     tokens = min(config.calibrate.max_tokens, held_out * len(stream) / max(1, (stream == BOUNDARY).sum()))

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from gramtable.engines.transformers.architecture import final_norm_of, hidden_of, layers_of
+from gramtable.engines.transformers.architecture import device_of, final_norm_of, hidden_of, layers_of
 from gramtable_pipeline.calibration.ridge import Ridge
 
 _RELATIVE_PENALTY = 1e-3
@@ -15,7 +15,7 @@ _RELATIVE_PENALTY = 1e-3
 class ExitFit:
     def __init__(self, model: Any, layer: int) -> None:
         self._model, self._layer = model, layer
-        width = model.get_output_embeddings().weight.shape[1]
+        width = model.get_output_embeddings().in_features
         self._ridge = Ridge(width, width)
 
     @contextmanager
@@ -26,7 +26,7 @@ class ExitFit:
 
         def add(_head: Any, inputs: tuple[torch.Tensor, ...]) -> None:
             if inner:  # or the head is called on its own
-                self._ridge.add(norm(inner.pop())[0], inputs[0][0])
+                self._ridge.add(norm(inner.pop().to(device_of(norm)))[0], inputs[0][0])
 
         layer = layers_of(self._model)[self._layer]
         with (

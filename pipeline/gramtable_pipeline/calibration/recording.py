@@ -68,6 +68,7 @@ class Recording:
             logits = self.model(
                 torch.from_numpy(window[None, :-1]).long().to(self.model.device), use_cache=False
             ).logits
+        self.vocab_size: int = logits.shape[-1]
         self._is_plain = self._is_plain and torch.equal(logits.float(), head(seen[0][:, -1:]).float())
         for ends in np.array_split(np.arange(len(window) - 1), -(-(len(window) - 1) // _PIECE_TOKENS)):
             yield Piece(window, ends, seen[0][0, ends[0] : ends[-1] + 1])
@@ -81,6 +82,13 @@ class Recording:
             with head.register_forward_pre_hook(lambda *_: hidden[None]):
                 logits = self.model(torch.zeros(1, 1).long().to(self.model.device), use_cache=False).logits[0]
         return logits.float()
+
+    def output_embeddings(self) -> torch.Tensor:
+        """Measures what each hidden unit adds to each logit, so any scale or quantization of the head is included."""
+        like = self.fitting[0].hidden
+        units = torch.eye(like.shape[1], dtype=like.dtype, device=like.device)
+        at_zero = self.logits(torch.zeros_like(units[:1]))
+        return torch.cat([(self.logits(some) - at_zero).T for some in units.split(_PIECE_TOKENS)], dim=1)
 
 
 def held_out_windows(reader: PhraseReader, width: int, max_tokens: int) -> tuple[list[Array], list[Array]]:

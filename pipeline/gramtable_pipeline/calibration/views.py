@@ -31,7 +31,7 @@ class Fit(NamedTuple):
 class Fitter:
     def __init__(self, recording: Recording, vocabulary: Mapping[str, Array], with_vectors: bool) -> None:
         self._recording, self._reader, self._vocabulary = recording, recording.reader, vocabulary
-        self._embeddings = recording.model.get_output_embeddings().weight.detach().float()
+        self._embeddings = recording.output_embeddings()
         self._bias = torch.from_numpy(vocabulary["bias"]).to(self._embeddings.device)
         self._with_vectors = with_vectors
 

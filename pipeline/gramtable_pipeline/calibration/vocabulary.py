@@ -27,14 +27,14 @@ _OPENING = np.array([-0.75 / AFFINITY_UNIT], np.int16)
 
 
 def fit_vocabulary(recording: Recording) -> dict[str, Array]:
-    reader, vocab_size = recording.reader, len(recording.model.get_output_embeddings().weight)
+    reader, vocab_size = recording.reader, recording.vocab_size
     added = plain_tokenizer(reader.tokenizer_json()).get_added_tokens_decoder()
     is_text = np.arange(vocab_size) < reader.tokenizer.vocab_size
     special = [token for token, definition in added.items() if definition.special] + stop_tokens_of(recording.model)
     is_text[[token for token in special if token < vocab_size]] = False
 
     counts = _token_counts(reader, vocab_size)
-    affinity = _affinity(counts, _own_frequencies(recording.model), is_text)
+    affinity = _affinity(counts, _own_frequencies(recording.model, vocab_size), is_text)
     frequencies = (counts + 0.5) / (counts + 0.5).sum()
     bias = _bias(recording, counts, is_text, affinity)
     return {"frequencies": frequencies.astype(np.float32), "bias": bias, "affinity": affinity, "opening": _OPENING}
@@ -51,9 +51,9 @@ def _token_counts(reader: PhraseReader, vocab_size: int) -> Array:
     return counts
 
 
-def _own_frequencies(model: Any) -> Array:
+def _own_frequencies(model: Any, vocab_size: int) -> Array:
     """The model's mean prediction while it writes freely, which stands for all the text that it knows."""
-    total = torch.zeros(len(model.get_output_embeddings().weight), dtype=torch.float64)
+    total = torch.zeros(vocab_size, dtype=torch.float64)
 
     def add(_tokens: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
         total.add_(logits.softmax(-1).sum(0).cpu())

@@ -9,7 +9,7 @@ from typing import Any
 
 from gramtable.extras import needs_extra
 from gramtable.storage.sizes import format_size
-from gramtable_pipeline.cli.common import Commands, Result, add_settings, run_and_show
+from gramtable_pipeline.cli.common import Commands, Result, add_device_and_dtype, add_settings, run_and_show
 from gramtable_pipeline.cli.output import progress
 from gramtable_pipeline.cli.output.wording import columns
 from gramtable_pipeline.config import Config, load_config, settings_of
@@ -30,6 +30,7 @@ def add_build_arguments(parser: argparse.ArgumentParser, last_stage: str | None)
     parser.add_argument("--input", action="append", metavar="PATH", help="a file, folder or glob; may be repeated")
     parser.add_argument("--out", metavar="DIR", help="the table's folder")
     add_settings(parser)
+    add_device_and_dtype(parser)
     parser.add_argument("--dry-run", action="store_true", help="only estimate entries, disk and time from a sample")
     parser.add_argument("--json", action="store_true", help="print the summary as JSON")
     parser.set_defaults(run=partial(run_and_show, "build", _build), last_stage=last_stage)
@@ -40,6 +41,7 @@ def _build(arguments: argparse.Namespace) -> Result | None:
     started = time.perf_counter()
     config = load_config(arguments.config, arguments.set)
     config = replace(config, input=tuple(arguments.input or config.input), out=arguments.out or config.out)
+    config = replace(config, device=arguments.device or config.device, dtype=arguments.dtype or config.dtype)
     with needs_extra("build", "Building a table"):
         from gramtable_pipeline.builds.build import run_build, sources_of
 

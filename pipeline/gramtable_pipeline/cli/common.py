@@ -3,11 +3,11 @@
 import argparse
 import json
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, get_args
 
 from gramtable.storage.hub import is_on_hub, local_folder
 from gramtable_pipeline.cli.output import progress
-from gramtable_pipeline.config import Config, load_config
+from gramtable_pipeline.config import Config, Dtype, load_config
 from gramtable_schemas.errors import Error
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
@@ -38,6 +38,11 @@ def run_and_show(name: str, run: Command, arguments: argparse.Namespace) -> None
 
 def add_settings(parser: argparse.ArgumentParser, which: str = "a setting") -> None:
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help=f"{which}; may be repeated")
+
+
+def add_device_and_dtype(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", help="cpu, cuda, cuda:1 and so on; the default is the GPU, if there is one")
+    parser.add_argument("--dtype", choices=get_args(Dtype), help="the default is float32 on a CPU, or the model's own")
 
 
 def positive(text: str) -> int:

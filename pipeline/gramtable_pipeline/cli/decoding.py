@@ -15,6 +15,7 @@ from gramtable.storage.handle import reader_of
 from gramtable_pipeline.cli.common import (
     Commands,
     Result,
+    add_device_and_dtype,
     add_settings,
     positive,
     settings_for,
@@ -66,6 +67,7 @@ def add_commands(commands: Commands) -> None:
         )
     for parser in (generate, evaluate, calibrate):
         parser.add_argument("--model", help="hub name or folder; the default is the model the table was built for")
+        add_device_and_dtype(parser)
 
 
 @contextmanager
@@ -73,7 +75,8 @@ def _table_and_model(arguments: argparse.Namespace) -> Iterator[tuple[gramtable.
     with gramtable.open(arguments.table) as table, needs_extra("model", "Running a model"):
         from gramtable_pipeline.models.causal import load_model
 
-        yield table, load_model(arguments.model or reader_of(table).tokenizer.model)
+        name = arguments.model or reader_of(table).tokenizer.model
+        yield table, load_model(name, arguments.device or "auto", arguments.dtype or "auto")
 
 
 def _generate(arguments: argparse.Namespace) -> Result:
@@ -92,9 +95,10 @@ def _generate(arguments: argparse.Namespace) -> Result:
         changes = explain(model, table, memory, helped.tokens, helped.new) if arguments.explain else None
         recalled, backed_off = trace(model, table, arguments.methods, helped.tokens, helped.new)
     width = max(20, shutil.get_terminal_size().columns // 2 - 2)
+    opening = arguments.prompt + "\n" * arguments.chat
     sides = [
         [title, "-" * width]
-        + [line for part in (arguments.prompt + text).split("\n") for line in textwrap.wrap(printable(part), width)]
+        + [line for part in (opening + text).split("\n") for line in textwrap.wrap(printable(part), width)]
         for title, text in (("Without the memory", bare), ("With the memory", with_memory))
     ]
     result: dict[str, Any] = {"prompt": arguments.prompt, "bare": bare, "memory": with_memory, "backed_off": backed_off}

@@ -62,7 +62,7 @@ def _check_encoder(model: Any, reader: PhraseReader) -> None:
     texts = [reader.phrase(n).text.strip() or BLANK for n in reader.slot_map.ids(slots).tolist()]
     now, stored = model.encode(texts, normalize_embeddings=True, show_progress_bar=False), reader.vectors_in(slots)
     cosine = float(np.median((now * stored).sum(1))) if now.shape == stored.shape else 0
-    check_same_encoder(cosine, reader.path, reader.manifest.encoder, _SAME_VECTOR)
+    check_same_encoder(model, cosine, reader.path, reader.manifest.encoder, _SAME_VECTOR)
 
 
 def _chunks(path: Path, text: str, k: int, encoder: str | None) -> list[dict[str, Any]]:

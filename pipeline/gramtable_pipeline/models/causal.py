@@ -11,14 +11,22 @@ from gramtable.pretrained.loading import load_pretrained
 from gramtable_schemas.errors import Error
 
 
-def load_model(name: str) -> Any:
-    """Loads a model in float32 on the CPU, and in the checkpoint's own precision on a GPU."""
-    return _load(name, "auto").to("cuda") if torch.cuda.is_available() else load_exact_model(name)
+def load_model(name: str, device: str = "auto", dtype: str = "auto") -> Any:
+    """Loads a model. The "auto" dtype is float32 on the CPU, and the checkpoint's own elsewhere."""
+    device = chosen_device(device)
+    return _load(name, "float32" if (device, dtype) == ("cpu", "auto") else dtype).to(device)
 
 
-def load_exact_model(name: str) -> Any:
-    """Loads a model in float32, on the CPU."""
-    return _load(name, "float32")
+def chosen_device(name: str) -> str:
+    """Checks that a device can be used. "auto" is the GPU if there is one."""
+    if name == "auto":
+        return "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        torch.zeros(1, device=name).item()
+    except (RuntimeError, AssertionError, ImportError) as error:  # by how torch lacks it
+        reason = str(error).strip().split("\n")[0][:200]
+        raise Error(f"The device '{name}' can't be used. Give cpu, or a GPU such as cuda:0. ({reason})") from error
+    return name
 
 
 def load_model_config(name: str) -> Any:

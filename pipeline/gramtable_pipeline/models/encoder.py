@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gramtable.pretrained.encoder import new_encoder
 from gramtable.pretrained.loading import load_pretrained
 from gramtable_pipeline.config import EmbedConfig
 from gramtable_schemas.arrays import Array
@@ -32,11 +33,9 @@ def _fetch_description(name: str) -> Any:
 
 @functools.lru_cache(maxsize=2)
 def _load(name: str, is_quantized: bool) -> Any:
-    from sentence_transformers import SentenceTransformer
-
     from gramtable_pipeline.models.precision import quantize
 
-    model = load_pretrained(SentenceTransformer, name, "encoder", device="cpu")
+    model = new_encoder(name)
     if is_quantized:
         quantize(model)
     return model

@@ -3,6 +3,8 @@
 from pyspark import TaskContext
 from pyspark.sql import SparkSession
 
+_ANY_GPU = ("auto", "cuda")
+
 
 def _visible() -> int:
     import torch
@@ -10,13 +12,17 @@ def _visible() -> int:
     return torch.cuda.device_count()
 
 
-def tasks_for(spark: SparkSession, wanted: int) -> int:
+def tasks_for(spark: SparkSession, device: str, wanted: int) -> int:
     """Limits a local Spark's tasks to its GPUs, because each worker would load its own copy of the model."""
-    return (str(spark.sparkContext.master).startswith("local") and _visible()) or wanted
+    if device == "cpu" or not str(spark.sparkContext.master).startswith("local"):
+        return wanted
+    return (_visible() or wanted) if device in _ANY_GPU else 1
 
 
-def granted() -> str:
-    """Returns the device that Spark scheduled this task on, or else the worker's next GPU in turn."""
+def granted(device: str) -> str:
+    """Returns the `device` if it names one, or else this task's GPU: by Spark's schedule, or the worker's in turn."""
+    if device not in _ANY_GPU:
+        return device
     task = TaskContext.get()
     assert task is not None
     if "gpu" in task.resources():

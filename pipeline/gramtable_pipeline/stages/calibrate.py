@@ -27,7 +27,7 @@ def _calibrate(context: Context) -> bool:
         from gramtable_pipeline.models.causal import load_model
 
         try:
-            model = load_model(config.model)
+            model = load_model(config.model, config.device, config.dtype)
         except Error as error:
             raise Error(f"The new table can't be calibrated (ingest.held_out=0 skips that). {error}") from error
         known = calibration_for(model, reader.generation.calibrations())
@@ -39,7 +39,7 @@ def _calibrate(context: Context) -> bool:
 
 STAGE = Stage(
     name="calibrate",
-    version=3,
+    version=4,
     inputs=("write",),
     settings=("model", "calibrate"),
     uses_spark=False,

@@ -25,14 +25,14 @@ _CACHED_BUILDS = 3  # the latest so many builds' vectors are searched for known 
 
 def _embed(context: Context) -> DataFrame:
     """Encodes the chosen phrases, but for those that the same encoder has encoded in an earlier build."""
-    config, vocabulary, sizing = context.config.embed, context.vocabulary, context.sizing
+    config, device, vocabulary, sizing = context.config.embed, context.config.device, context.vocabulary, context.sizing
     ranked, entries, known = context.read("rank"), context.counts("rank")["entries"], context.cached(_CACHED_BUILDS)
 
     def encode(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
             _, texts = vocabulary.tokens_and_texts(ragged(batch["key"]))
             stripped = [texts.run(row).tobytes().decode().strip() for row in range(len(batch))]
-            vectors = encoder.encode(config, stripped, gpus.granted())
+            vectors = encoder.encode(config, stripped, gpus.granted(device))
             rows = encode_vectors(vectors, vector_format(config.dtype, vectors.shape[1]))
             yield batch_of(EMBEDDED, slot=batch["slot"], id=batch["id"], key=batch["key"], row=cells(rows))
 
@@ -40,7 +40,7 @@ def _embed(context: Context) -> DataFrame:
     chosen = _choose(ranked, vectors, vocabulary, entries, sizing)
     tasks = sizing.partitions(vectors, max(_VECTORS_PER_TASK, vectors // (sizing.cores * _MOST_TASKS_PER_CORE)))
     new = chosen if known is None else chosen.join(known.select("key"), "key", "left_anti")
-    encoded = map_batches(new.repartition(gpus.tasks_for(ranked.sparkSession, tasks)), encode, EMBEDDED)
+    encoded = map_batches(new.repartition(gpus.tasks_for(ranked.sparkSession, device, tasks)), encode, EMBEDDED)
     if known is None:
         return encoded
     return encoded.unionByName(chosen.join(known.select("key", "row").dropDuplicates(["key"]), "key"))
@@ -71,7 +71,7 @@ def _encoding(build: Build) -> tuple[Any, ...]:
 
 STAGE = Stage(
     name="embed",
-    version=1,
+    version=2,
     inputs=("rank",),
     settings=("embed",),
     cache_key=_encoding,

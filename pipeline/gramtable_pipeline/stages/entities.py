@@ -28,14 +28,14 @@ _NESTED_FACTOR = 3  # in mid-sentence, a name may be part of longer ones twice a
 
 
 def _find_names(context: Context) -> DataFrame:
-    config, vocabulary, sizing = context.config.mine, context.vocabulary, context.sizing
+    config, device, vocabulary, sizing = context.config.mine, context.config.device, context.vocabulary, context.sizing
     text_bytes, tokens = context.counts("ingest")["bytes"], context.counts("select")["tokens"]
     buckets = min(sizing.partitions(text_bytes, _BYTES_PER_BUCKET), MOST_BUCKETS)
     sampled_share = config.entity_sample / text_bytes
 
     def gather(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for chunk in (chunk for batch in batches for chunk in slices(batch, "text", _CHUNK_BYTES)):
-            found = evidence.summed(list(_evidence_in(chunk, config, sampled_share)))
+            found = evidence.summed(list(_evidence_in(chunk, config, sampled_share, device)))
             for bucket, cell in evidence.in_cells(found, buckets):
                 yield batch_of(CELLS, bucket=[bucket], cell=[cell])
 
@@ -48,7 +48,7 @@ def _find_names(context: Context) -> DataFrame:
         return _spellings(judge_ends(group, tokens), vocabulary)
 
     tasks = sizing.partitions(text_bytes, _BYTES_PER_TASK)
-    tasks = gpus.tasks_for(context.build.spark, tasks) if config.entities == "model" else tasks
+    tasks = gpus.tasks_for(context.build.spark, device, tasks) if config.entities == "model" else tasks
     cells = map_batches(_counted_texts(context, tasks), gather, CELLS)
     verdicts = map_groups(cells, buckets, ["bucket"], by_first_word, VERDICTS)
     return map_groups(verdicts, buckets, ["bucket"], by_last_word, NAMES)
@@ -62,7 +62,9 @@ def _counted_texts(context: Context, partitions: int) -> DataFrame:
     return documents.repartition(partitions, "hash").groupBy("hash").agg(F.first("text").alias("text"), marks)
 
 
-def _evidence_in(documents: pa.RecordBatch, config: MineConfig, sampled_share: float) -> Iterator[pa.Table]:
+def _evidence_in(
+    documents: pa.RecordBatch, config: MineConfig, sampled_share: float, device: str
+) -> Iterator[pa.Table]:
     texts = documents["text"].to_pylist()
     words = Words.of(texts)
     yield from evidence.word_evidence(words)
@@ -71,7 +73,7 @@ def _evidence_in(documents: pa.RecordBatch, config: MineConfig, sampled_share: f
         yield evidence.marked_evidence(pc.unique(documents["names"].flatten()).to_pylist())
     else:
         passages = tagger.sampled_passages(texts, sampled_share)
-        spans = tagger.tag(config.entity_model, passages, gpus.granted())
+        spans = tagger.tag(config.entity_model, passages, gpus.granted(device))
         yield evidence.tagged_evidence(passages[number][start:stop] for number, start, stop in spans)
 
 

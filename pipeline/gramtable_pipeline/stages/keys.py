@@ -26,9 +26,10 @@ def _keys(context: Context) -> DataFrame:
     A question is usually about one sentence, and an encoder may read only a chunk's start.
     """
     encoder, size, vocabulary = context.config.embed.encoder, context.config.states.key_tokens, context.vocabulary
+    device = context.config.device
 
     def encode(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        model = load_encoder(encoder).to(gpus.granted())
+        model = load_encoder(encoder).to(gpus.granted(device))
         for row in (row for batch in batches for row in batch.to_pylist()):
             tokens, text = decode_chunk(row["chunk"])
             firsts = range(0, len(tokens), size) if 0 < size < len(tokens) else ()
@@ -38,7 +39,8 @@ def _keys(context: Context) -> DataFrame:
             yield batch_of(KEYS, id=np.full(len(vectors), row["id"]), place=places, row=cells(vectors.view(np.uint8)))
 
     tasks = context.sizing.partitions(context.counts("chunk")["chunks"], _CHUNKS_PER_TASK)
-    return map_batches(context.read("chunk").repartition(gpus.tasks_for(context.build.spark, tasks)), encode, KEYS)
+    tasks = gpus.tasks_for(context.build.spark, device, tasks)
+    return map_batches(context.read("chunk").repartition(tasks), encode, KEYS)
 
 
 def _count(keys: DataFrame, _: Context) -> dict[str, Any]:
@@ -48,7 +50,7 @@ def _count(keys: DataFrame, _: Context) -> dict[str, Any]:
 
 STAGE = Stage(
     name="embed",
-    version=1,
+    version=2,
     inputs=("chunk",),
     settings=("states.key_tokens", "embed.encoder"),
     external=lambda build: build.model_version(build.config.embed.encoder),

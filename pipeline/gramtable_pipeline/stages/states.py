@@ -32,18 +32,19 @@ def _run_model(context: Context) -> dict[str, Any]:
     """Writes the table's shards of states to the work folder, keeping those that an earlier run finished."""
     state_format: StateFormat = context.external
     folder, count, batch_size = context.folder, context.counts("chunk")["chunks"], context.config.states.batch_size
+    device = context.config.device
     folder.mkdir(exist_ok=True)
 
     def write(shard: int, rows: pa.Table) -> dict[str, File]:
         if not (entry := _finished_shard(folder, shard)):
             tokens = [decode_chunk(record)[0] for record in rows.sort_by("id")["chunk"].to_pylist()]
-            states = _states_of(tokens, state_format, batch_size)
+            states = _states_of(tokens, state_format, batch_size, gpus.granted(device))
             entry = write_blocks(folder, "states", shard, in_extents(states, state_format.row_bytes))
             write_file(folder / f"{shard}.json", json.dumps(asdict(entry)).encode())
         return {"states": entry}
 
     size = rows_per_shard(count, state_format.row_bytes)
-    tasks = gpus.tasks_for(context.build.spark, -(-count // size))
+    tasks = gpus.tasks_for(context.build.spark, device, -(-count // size))
     parts = written_parts(write_shards(context.read("chunk"), F.expr(f"id div {size}"), tasks, write))
     remove_drafts(folder)
     return {"states": count, "shards": parts["states"], "format": asdict(state_format)}
@@ -57,13 +58,15 @@ def _finished_shard(folder: Path, shard: int) -> BlockShard | None:
     return None
 
 
-def _states_of(chunks: list[tuple[int, ...]], state_format: StateFormat, batch_size: int) -> Iterator[Array]:
+def _states_of(
+    chunks: list[tuple[int, ...]], state_format: StateFormat, batch_size: int, device: str
+) -> Iterator[Array]:
     import torch
 
     from gramtable.states.binding import check_bound
     from gramtable.states.running import read
 
-    model = _load(state_format.model, json.dumps(state_format.weights), gpus.granted())
+    model = _load(state_format.model, json.dumps(state_format.weights), device)
     check_bound(model, state_format, "The table being built")
     for _, alike in groupby(chunks, len):
         for batch in torch.tensor(list(alike)).split(batch_size):
@@ -73,17 +76,17 @@ def _states_of(chunks: list[tuple[int, ...]], state_format: StateFormat, batch_s
 
 @functools.lru_cache(maxsize=1)
 def _load(name: str, _version: str, device: str) -> Any:
-    from gramtable_pipeline.models.causal import load_exact_model
+    from gramtable_pipeline.models.causal import load_model
 
-    return load_exact_model(name).to(device)
+    return load_model(name, device, "float32")
 
 
 def _state_format(build: Build) -> StateFormat:
     from gramtable.states.binding import format_for
-    from gramtable_pipeline.models.causal import load_exact_model
+    from gramtable_pipeline.models.causal import load_model
 
     config = build.config
-    return format_for(load_exact_model(config.model), config.states.dtype, config.states.layers)
+    return format_for(load_model(config.model, "cpu"), config.states.dtype, config.states.layers)
 
 
 def _check(config: Config) -> None:

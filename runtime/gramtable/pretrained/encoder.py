@@ -9,13 +9,21 @@ from gramtable_schemas.arrays import Array
 from gramtable_schemas.errors import Error
 
 _SAME_KEY = 0.999
+_SAME_KEY_IN_HALF = 0.98  # stored vectors may have been computed in the checkpoint's own 16 bits
 
 
 @functools.lru_cache(maxsize=1)
 def load_encoder(name: str) -> Any:
+    return new_encoder(name)
+
+
+def new_encoder(name: str) -> Any:
+    """Loads an encoder in float32, whatever its checkpoint holds. In 16 bits a text's vector depends on its batch."""
     with needs_extra("search", "Searching by meaning"):
         from sentence_transformers import SentenceTransformer
-    return load_pretrained(SentenceTransformer, name, "encoder", device="cpu")
+    encoder = load_pretrained(SentenceTransformer, name, "encoder", device="cpu")
+    encoder.was_half = any(weights.element_size() < 4 for weights in encoder.parameters())
+    return encoder.float()
 
 
 def query_vector(encoder: Any, text: str) -> Array:
@@ -28,9 +36,9 @@ def key_vectors(encoder: Any, texts: list[str]) -> Array:
     return vectors
 
 
-def check_same_encoder(cosine: float, holder: object, name: str | None, least: float = _SAME_KEY) -> None:
+def check_same_encoder(encoder: Any, cosine: float, holder: object, name: str | None, least: float = _SAME_KEY) -> None:
     """Refuses another encoder, by the `cosine` between a stored vector and the same text's vector now."""
-    if not cosine >= least:
+    if not cosine >= min(least, _SAME_KEY_IN_HALF if getattr(encoder, "was_half", False) else 1):
         raise Error(f"The vectors in {holder} come from the encoder '{name}', and this one gives others. Use that one.")
 
 

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import ArrayLike
 
 from gramtable.rows.reader import RowReader
-from gramtable.storage.device import DeviceTier, decode_rows, device_tier
+from gramtable.storage.device import DeviceTier, decode_rows, device_tier, upload
 from gramtable.storage.handle import Handle, reader_of
 from gramtable.storage.hub import local_folder
 from gramtable.storage.reader import Resources
@@ -58,9 +58,9 @@ class TieredEmbedding(torch.nn.Module, Handle[RowReader]):
                 found, order = tier.gather(tier.locate(some.tolist()), reader.tiers)
                 found = found[tier.upload(np.argsort(order))]
             else:
-                found = torch.from_numpy(reader.store.read(some, reader.tiers))
+                found = upload(reader.store.read(some, reader.tiers), ids.device)
             rows[first : first + len(some)] = found
-        places = torch.from_numpy(distinct.searchsorted(slots)).to(ids.device)
+        places = upload(distinct.searchsorted(slots), ids.device)
         return decode_rows(rows, reader.format, self._like.dtype)[places].view(*ids.shape, self.embedding_dim)
 
     def prefetch(self, ids: ArrayLike) -> None:

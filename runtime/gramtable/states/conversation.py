@@ -78,7 +78,7 @@ class ConversationMemory(Injecting):
             self._encoder = load_encoder(str(encoder or settings.encoder))
             (probe,) = key_vectors(self._encoder, [_PROBE])
             cosine = probe @ settings.probe if len(probe) == len(settings.probe) else 0
-            check_same_encoder(cosine, self._path, settings.encoder)
+            check_same_encoder(self._encoder, cosine, self._path, settings.encoder)
         except BaseException:
             self.close()
             raise

@@ -41,5 +41,6 @@ class StateMemory(Injecting, Handle[StateReader]):
         reader, encoder = reader_of(self), load_encoder(self._encoder_name)
         (key,) = key_vectors(encoder, [reader.chunk(0)[1]])
         is_as_wide = len(key) == reader.manifest.counts["keys"]["layout"]["dim"]
-        check_same_encoder(reader.nearest(key, 1)[0][1] if is_as_wide else 0, self._path, reader.manifest.encoder)
+        cosine = reader.nearest(key, 1)[0][1] if is_as_wide else 0
+        check_same_encoder(encoder, cosine, self._path, reader.manifest.encoder)
         return encoder

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from typing import Any
 
 import torch
@@ -22,6 +23,23 @@ def overridden(model: Any, **attributes: Any) -> Iterator[None]:
         for name in attributes:
             del vars(model)[name]
         vars(model).update(own)
+
+
+def device_of(module: torch.nn.Module) -> torch.device:
+    """Finds where a module's tensors are. One that is offloaded, or packed by quantization, counts as on the CPU."""
+    tensors = chain(module.parameters(), module.buffers())
+    return next((tensor.device for tensor in tensors if not tensor.is_meta), torch.device("cpu"))
+
+
+def vocab_size_of(model: Any) -> int:
+    """Counts the head's outputs. Its weight can't tell: quantization packs it, or makes it a method."""
+    return int(getattr(model.get_output_embeddings(), "out_features", 0) or model.config.get_text_config().vocab_size)
+
+
+def is_plain(weights: Any) -> bool:
+    """Tells whether these are ordinary numbers in memory. Quantizers keep theirs in subclasses, or in single bytes."""
+    is_ordinary = type(weights) in (torch.nn.Parameter, torch.Tensor)
+    return is_ordinary and weights.is_floating_point() and weights.element_size() > 1 and not weights.is_meta
 
 
 def layers_of(model: Any) -> list[torch.nn.Module]:

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from gramtable.decoding.memory import WHOLE, Memory, View, checked_strength
-from gramtable.engines.transformers.architecture import checked_layer, stop_tokens_of
+from gramtable.engines.transformers.architecture import checked_layer, stop_tokens_of, vocab_size_of
 from gramtable.engines.transformers.attachment import Attachment
 from gramtable.engines.transformers.guessing import Guessing
 from gramtable.engines.transformers.hooks import Hooks
@@ -75,7 +75,7 @@ def memory_for(
     view: View = WHOLE,
     strength: float = 1.0,
 ) -> Memory:
-    vocab_size, stops = len(model.get_output_embeddings().weight), stop_tokens_of(model)
+    vocab_size, stops = vocab_size_of(model), stop_tokens_of(model)
     return Memory(
         partial(reader_of, table), arrays, vocab_size, stops, back_off=BACK_OFF in names, strength=strength, view=view
     )

@@ -12,7 +12,7 @@ from transformers import Cache
 from gramtable.decoding.step import EVERY_POSITION
 from gramtable.engines.transformers import history
 from gramtable.engines.transformers.architecture import overridden
-from gramtable.engines.transformers.hooks import Hooks, Positions, uncompiled
+from gramtable.engines.transformers.hooks import NO_FULL_GRAPH, Hooks, Positions, uncompiled
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.errors import Error
 
@@ -36,8 +36,14 @@ class Attachment:
         def forward(*args: Any, **kwargs: Any) -> Any:
             return self._forward(dict(zip(self._parameters, args, strict=False)) | kwargs)
 
+        def get_compiled_call(config: Any) -> Any:
+            if config and config.fullgraph:
+                raise Error(NO_FULL_GRAPH)
+            return type(model).get_compiled_call(model, config)
+
         with ExitStack() as changes:
-            changes.enter_context(overridden(model, **{"forward": forward, _MARK: self}))
+            changes.enter_context(overridden(model, forward=forward, get_compiled_call=get_compiled_call))
+            changes.enter_context(overridden(model, **{_MARK: self}))
             hooks.install(changes)
             self._changes = changes.pop_all()
 

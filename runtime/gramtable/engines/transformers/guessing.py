@@ -9,10 +9,11 @@ import torch
 from gramtable.decoding.evidence import continuation_blocks, gather_evidence
 from gramtable.decoding.step import Method, Step
 from gramtable.decoding.vectors import longest_slots
-from gramtable.engines.transformers.architecture import final_norm_of, layers_of
+from gramtable.engines.transformers.architecture import device_of, final_norm_of, is_plain, layers_of
 from gramtable.engines.transformers.hooks import ForwardPass, Hooks
 from gramtable.engines.transformers.prefetch import Prefetch
 from gramtable.engines.transformers.vectors import VectorMethod
+from gramtable.storage.device import upload
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.calibration import Calibration
 from gramtable_schemas.errors import Error
@@ -32,7 +33,8 @@ class Guessing(Method):
         self, model: Any, options: Prefetch, calibration: Calibration | None, others: Sequence[Method]
     ) -> None:
         self._kind, self._top_k = options.guess, options.top_k
-        self._norm, self._embeddings = final_norm_of(model), model.get_output_embeddings().weight
+        self._norm, self._head, self._dtype = final_norm_of(model), model.get_output_embeddings(), model.dtype
+        self._bare_head = self._head.forward  # before another method wraps it
         self._layer = 3 * (len(layers_of(model)) - 1) // 4 if options.exit_layer is None else options.exit_layer
         maps = (method.vector_map for method in others if isinstance(method, VectorMethod))
         self._vector_map, self._exit_head = next(filter(None, maps), None), None
@@ -44,7 +46,7 @@ class Guessing(Method):
                     f"Run gramtable calibrate with --set calibrate.exit_layer={self._layer}."
                 )
             self._layer = fitted
-            self._exit_head = torch.from_numpy(calibration.arrays["exit_head"]).to(self._embeddings.device)
+            self._exit_head = torch.from_numpy(calibration.arrays["exit_head"]).to(device_of(self._head))
 
     def blocks(self, step: Step) -> list[int]:
         return list(step.once(continuation_blocks).tolist())
@@ -79,11 +81,14 @@ class Guessing(Method):
     @torch.no_grad()
     def _exit_scores(self, hidden: torch.Tensor, rows: Array, candidates: Array) -> Array:
         """Scores the candidates by the model's own head. It is the step's one wait for the device."""
-        states = self._norm(hidden.to(self._embeddings)).float()
+        states = self._norm(hidden.to(device_of(self._norm), self._dtype)).to(device_of(self._head), torch.float32)
         if self._exit_head is not None:
             states = torch.addmm(self._exit_head[-1], states, self._exit_head[:-1])
-        rows_and_tokens = torch.from_numpy(np.stack([rows, candidates])).to(states.device)
-        scores = (states[rows_and_tokens[0]] * self._embeddings[rows_and_tokens[1]]).sum(-1)
+        if is_plain(self._head.weight):
+            places = upload(np.stack([rows, candidates]), states.device)
+            scores = (states[places[0]] * self._head.weight[places[1]]).sum(-1)
+        else:  # only the head itself can read its weights
+            scores = self._bare_head(states.to(self._dtype)).float()[rows, candidates]
         return np.asarray(scores.nan_to_num().cpu(), float)
 
     def correct(self, step: Step, logits: Any) -> None:

@@ -12,16 +12,20 @@ import torch
 from gramtable.decoding.contexts import contexts_at
 from gramtable.decoding.memory import Memory
 from gramtable.decoding.step import EVERY_POSITION, Method, Step
-from gramtable.engines.transformers.architecture import hidden_of, layers_of
+from gramtable.engines.transformers.architecture import hidden_of, layers_of, overridden
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.errors import Error
 
 Function = TypeVar("Function")
+NO_FULL_GRAPH = (
+    "A model can't be compiled with fullgraph=True while a table is attached, because the lookups run on the host "
+    "in the middle of its forward pass. Leave fullgraph=False, or detach and use gramtable.logits_processor."
+)
 
 
 def uncompiled(function: Function) -> Function:
     """Keeps `torch.compile` from tracing a function, as it must not trace kernels and I/O."""
-    return cast(Function, torch.compiler.disable(function))
+    return cast(Function, torch.compiler.disable(function, reason=NO_FULL_GRAPH))
 
 
 class Positions(NamedTuple):
@@ -79,11 +83,21 @@ class Hooks:
             self._is_reading = method.reads_table
             method.hook_into(self)
         if self._memory and self._prefetch and self._layers:
-            self.enter(self._layers[(self._first_need + 1) // 2].register_forward_pre_hook(self._halfway))
+            self._wrap(self._layers[(self._first_need + 1) // 2], self._prefetching)
 
     def enter(self, change: AbstractContextManager[Any]) -> None:
         """Keeps a change to the model for as long as the memory is attached."""
         self._changes.enter_context(change)
+
+    def _wrap(self, module: Any, wrapper: Callable[..., Any]) -> None:
+        """Replaces a module's `forward`. `torch.compile` notices that, but not a new hook."""
+        bare = module.forward
+
+        @functools.wraps(bare)
+        def forward(*args: Any, **kwargs: Any) -> Any:
+            return wrapper(bare, *args, **kwargs)
+
+        self.enter(overridden(module, forward=forward))
 
     def after_layer(self, layer: int, change: Change) -> None:
         """Changes a layer's output. The step then has a context for every new position."""
@@ -94,12 +108,12 @@ class Hooks:
         """Does the same for a method that needs only the contexts that get logits."""
         if self._is_reading:
             self._first_need = min(self._first_need, layer)
-        self.enter(self._layers[layer].register_forward_hook(functools.partial(self._after_layer, change)))
+        self._wrap(self._layers[layer], lambda bare, *args, **kwargs: self._changed(change, bare(*args, **kwargs)))
 
     def before_head(self, change: Change) -> None:
         """Changes the last hidden states, of the positions that get logits."""
         head = self._model.get_output_embeddings()
-        self.enter(head.register_forward_pre_hook(functools.partial(self._before_head, change)))
+        self._wrap(head, lambda bare, hidden, *args, **kwargs: bare(self._changed(change, hidden), *args, **kwargs))
 
     def begin(self, positions: Positions) -> None:
         self._thread.forward = forward = ForwardPass(positions)
@@ -112,25 +126,27 @@ class Hooks:
         if self._prefetch:
             forward.step.prefetch_index()
 
-    @uncompiled
-    def _halfway(self, *_: Any) -> None:
-        if forward := self._thread.forward:
+    def _prefetching(self, bare: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        # A break among the layers would cut their one graph into many. On a GPU the reads then run beside that graph.
+        if not torch.compiler.is_compiling() and (forward := self._thread.forward):
             forward.step.prefetch()
+        return bare(*args, **kwargs)
 
     @uncompiled
-    def _after_layer(self, change: Change, _layer: Any, _inputs: Any, output: Any) -> Any:
+    def _changed(self, change: Change, output: Any) -> Any:
         if not (forward := self._thread.forward):
             return output
         hidden = change(forward, hidden_of(output))
         return hidden if isinstance(output, torch.Tensor) else (hidden, *output[1:])
 
-    @uncompiled
-    def _before_head(self, change: Change, _head: Any, inputs: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
-        return (change(forward, inputs[0]), *inputs[1:]) if (forward := self._thread.forward) else inputs
-
     def finish(self, logits: torch.Tensor) -> None:
         """Corrects the logits in place: for a batch, a copy would cost more than all the rest."""
-        if self._memory and (forward := self._thread.forward):
+        if not (self._memory and (forward := self._thread.forward)):
+            return
+        if (missing := self._memory.vocab_size - logits.shape[-1]) > 0:  # the model has cut its head's padding off
+            forward.step.apply(whole := torch.nn.functional.pad(logits, (0, missing), value=-torch.inf))
+            logits.copy_(whole[..., :-missing])
+        else:
             forward.step.apply(logits)
 
     def forget(self) -> None:

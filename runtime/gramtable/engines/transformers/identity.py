@@ -1,33 +1,52 @@
-"""Recognises a model by its weights, whatever it is called and in whichever precision it was loaded."""
+"""Recognises a model by its weights, whatever it is called and however it was loaded."""
 
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import torch
 
-from gramtable_schemas.calibration import Calibration
+from gramtable.engines.transformers.architecture import is_plain
+from gramtable_schemas.calibration import Calibration, sampled_places
 
-_SAMPLES = 16
 _BFLOAT16_STEP = 2.0**-7
 _FLOAT16_FLOOR = 1e-7
+_WRAPPERS = ("model", "language_model", "text_model")  # parts of a name that tell only what the weights are inside
 
 
 def weight_signature(model: Any) -> dict[str, list[float]]:
-    signature = {}
-    for name, weights in model.named_parameters():
-        if weights.is_floating_point() and weights.element_size() > 1 and weights.numel() and not weights.is_meta:
-            places = torch.arange(_SAMPLES) * (weights.numel() - 1) // (_SAMPLES - 1)
-            signature[name] = weights.detach().reshape(-1)[places].float().tolist()
-    return signature
+    """Samples each parameter. Those that quantization has replaced are passed over."""
+    return {
+        name: weights.detach().reshape(-1)[sampled_places(weights.numel())].float().tolist()
+        for name, weights in _loaded_parameters(model)
+        if is_plain(weights) and weights.numel()
+    }
+
+
+def _loaded_parameters(model: Any) -> Iterator[tuple[str, torch.Tensor]]:
+    """Yields the parameters, and loads those that accelerate has offloaded, a module at a time."""
+    yield from model.named_parameters()
+    for prefix, module in model.named_modules():
+        if hasattr(module, "_hf_hook"):
+            from accelerate.utils import align_module_device, has_offloaded_params
+
+            if has_offloaded_params(module):
+                with align_module_device(module, "cpu"):
+                    yield from module.named_parameters(prefix)
 
 
 def calibration_for(model: Any, calibrations: list[Calibration]) -> Calibration | None:
-    """Parameters that quantisation or an adapter has replaced are passed over."""
-    signature = weight_signature(model)
+    """Finds the calibration that agrees with the model on all the parameters that both have."""
+    signature = _unwrapped(weight_signature(model))
 
     def fits(calibration: Calibration) -> bool:
-        shared = signature.keys() & calibration.signature.keys()
-        ours, theirs = [signature[name] for name in shared], [calibration.signature[name] for name in shared]
+        known = _unwrapped(calibration.signature)
+        shared = signature.keys() & known.keys()
+        ours, theirs = [signature[name] for name in shared], [known[name] for name in shared]
         return bool(shared) and np.allclose(ours, theirs, rtol=_BFLOAT16_STEP, atol=_FLOAT16_FLOOR)
 
     return max(filter(fits, calibrations), key=lambda found: found.model == model.name_or_path, default=None)
+
+
+def _unwrapped(signature: Mapping[str, list[float]]) -> dict[tuple[str, ...], list[float]]:
+    return {tuple(part for part in name.split(".") if part not in _WRAPPERS): own for name, own in signature.items()}

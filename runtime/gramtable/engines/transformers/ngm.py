@@ -6,8 +6,10 @@ import numpy as np
 import torch
 
 from gramtable.decoding.step import Method
+from gramtable.engines.transformers.architecture import device_of
 from gramtable.engines.transformers.hooks import ForwardPass, Hooks
 from gramtable.engines.transformers.setup import Setup
+from gramtable.storage.device import upload
 from gramtable_schemas.keys import BOUNDARY
 
 _ORDERS = (2, 3)
@@ -37,6 +39,7 @@ class NGMInjection(Method):
         """Adds, for each order, the mean embedding of that many tokens, with zeros before the start."""
         latest = forward.positions.contexts()[:, : -max(_ORDERS) - 1 : -1]
         padded = np.pad(latest, ((0, 0), (0, max(_ORDERS) - latest.shape[1])), constant_values=BOUNDARY)
-        ids = torch.from_numpy(padded).to(self._embeddings.weight.device)
-        sums = (self._embeddings(ids.clamp_min(0)).float() * (ids >= 0)[..., None]).cumsum(1)
+        ids = upload(padded, device_of(self._embeddings))
+        embedded = self._embeddings(ids.clamp_min(0)).float()
+        sums = (embedded * (ids >= 0)[..., None].to(embedded.device)).cumsum(1)
         return gated_sum(hidden, [sums[:, order - 1] / order for order in _ORDERS], self._strength)

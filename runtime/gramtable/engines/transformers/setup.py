@@ -37,7 +37,7 @@ class Setup:
         name, model, count = type(settings).__name__, self.model, len(layers_of(self.model))
         if not isinstance(settings.strength, int | float) or not math.isfinite(settings.strength):
             raise Error(f"{name}'s strength must be a number, not {settings.strength!r}.")
-        if not count or model.get_input_embeddings().weight.shape[1] != model.config.get_text_config().hidden_size:
+        if not count or model.get_input_embeddings().embedding_dim != model.config.get_text_config().hidden_size:
             raise Error(f"{name} needs a model with a list of layers that are as wide as its input embeddings.")
         asked = (min(1, count - 1), max(count // 2 - 1, 0)) if settings.layers is None else as_list(settings.layers)
         checked = {checked_layer(model, layer, f"{name}'s layer") for layer in asked}

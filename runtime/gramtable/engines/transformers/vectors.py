@@ -14,6 +14,7 @@ from gramtable.decoding.vectors import (
     read_rows,
     weigh_vectors,
 )
+from gramtable.engines.transformers.architecture import device_of
 from gramtable.engines.transformers.hooks import ForwardPass, Hooks
 from gramtable.engines.transformers.ngm import gated_sum
 from gramtable.engines.transformers.setup import Setup
@@ -29,12 +30,12 @@ class VectorMap:
     """
 
     def __init__(self, setup: Setup, affine: Array, weighted: bool = False) -> None:
-        reader, head = setup.memory.reader, setup.model.get_output_embeddings().weight
+        reader, device = setup.memory.reader, device_of(setup.model.get_output_embeddings())
         if reader.vector_store is None or reader.manifest.rows is None or len(affine) != reader.dim + 1:
             raise damaged(reader.path, "its calibration is for other vectors than it has")
-        self._store, self._format, self._device = reader.vector_store, reader.manifest.rows, head.device
+        self._store, self._format, self._device = reader.vector_store, reader.manifest.rows, device
         self._slots = all_slots if weighted else longest_slots
-        on_device = torch.from_numpy(affine).to(head.device)
+        on_device = torch.from_numpy(affine).to(device)
         self._linear, self._constant = on_device[:-1], on_device[-1]
         self._has_tier = reader.resources.gpu_bytes > 0
         self._is_at_once = reader.is_pinned_whole and setup.memory.view is WHOLE and not (weighted or self._has_tier)
@@ -125,7 +126,7 @@ class Vectors(VectorMethod):
         if not self.vector_map or (correction := self.vector_map.mapped(forward.step)) is None:
             return hidden
         if self._layer is None and not isinstance(forward.step.kept, slice):
-            correction = correction[forward.step.kept]
+            correction = correction[upload(forward.step.kept, correction.device)]
         return hidden + correction.to(hidden).view_as(hidden)
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from tokenizers import Tokenizer
 
+from gramtable.engines.transformers.architecture import vocab_size_of
 from gramtable.phrases.reader import PhraseReader
 from gramtable.pretrained.tokenizer import load_tokenizer, ordinary_tokens, plain_backend, plain_tokenizer, probe_ids
 from gramtable_schemas.errors import Error
@@ -19,7 +20,7 @@ def check_tokenizer(model: Any, reader: PhraseReader, tokenizer: Any = None) -> 
         f"The model '{name}' has another tokenizer than '{reader.tokenizer.model}', for which {reader.path} was built. "
         f"Use a model with that tokenizer, or build a table with --set model={name}."
     )
-    if model.get_output_embeddings().weight.shape[0] <= max(vocabulary.values()):
+    if vocab_size_of(model) <= max(vocabulary.values()):
         raise refusal
     theirs = _named_tokenizer(model) if tokenizer is None else plain_backend(tokenizer, name)
     if theirs is None:
