@@ -4,6 +4,7 @@ The names in `__all__` and `_CLASSES` are the whole public interface.
 """
 
 import os
+import sys
 from collections.abc import Callable, Collection, Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -17,7 +18,8 @@ from gramtable_schemas.hashing import Hashing
 from gramtable_schemas.phrases import Phrase
 
 if TYPE_CHECKING:
-    from gramtable.engines.transformers.attachment import Attachment
+    from gramtable.engines.attachment import Attachment
+    from gramtable.engines.vllm.processor import VLLMLogitsProcessor as VLLMLogitsProcessor
     from gramtable.rows.embedding import TieredEmbedding as TieredEmbedding
     from gramtable.states.conversation import ConversationMemory as ConversationMemory
     from gramtable.states.corpus import StateMemory as StateMemory
@@ -43,6 +45,7 @@ _CLASSES = {
     "ConversationMemory": "states.conversation",
     "StateMemory": "states.corpus",
     "TieredEmbedding": "rows.embedding",
+    "VLLMLogitsProcessor": "engines.vllm.processor",
 }
 
 _Method = str | NGM | TFEngram
@@ -52,7 +55,7 @@ _Path = str | os.PathLike[str]
 def __getattr__(name: str) -> Any:
     if name not in _CLASSES:
         raise AttributeError(f"module 'gramtable' has no attribute '{name}'")
-    with needs_extra("model", f"gramtable.{name}"):
+    with needs_extra("vllm" if name == "VLLMLogitsProcessor" else "model", f"gramtable.{name}"):
         return getattr(import_module(f"gramtable.{_CLASSES[name]}"), name)
 
 
@@ -76,7 +79,7 @@ def attach(
     exit_layer: int | None = None,
     top_k: int = 4,
 ) -> "Attachment":
-    """Applies the table to a Hugging Face causal model until the `with` block ends or `.detach()` is called.
+    """Applies the table to a Hugging Face causal model or a `llama_cpp.Llama`, until the `with` block ends.
 
     The default `methods` are "continuations", "vectors", "back_off" and, if the table has passages, "recall". The
     others are "drafting", "tf_engram" and "ngm", which needs no table: see docs/methods.md. `strength` scales them all.
@@ -84,6 +87,12 @@ def attach(
     for a model that has no name, or whose tokenizer is kept elsewhere. "vectors" are added after `layer`, or by
     default after the final norm. `prefetch`, `exit_layer` and `top_k` never change an output: see docs/tiers.md.
     """
+    if isinstance(model, getattr(sys.modules.get("llama_cpp"), "Llama", ())):
+        if (layer, exit_layer) != (None, None):
+            raise Error("llama.cpp shows no hidden states, so it takes no layer or exit_layer.")
+        with needs_extra("llama-cpp", "Attaching to llama.cpp"):
+            from gramtable.engines.llama_cpp.attach import attach_to_llama
+        return attach_to_llama(model, table, methods, strength, prefetch)
     with needs_extra("model", "gramtable.attach"):
         from gramtable.engines.transformers.attach import attach_methods
         from gramtable.engines.transformers.prefetch import prefetch_of

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.checksums import checksum
@@ -15,6 +16,7 @@ from gramtable_schemas.errors import damaged
 CALIBRATION_SUFFIX = ".calibration"
 _CHECKSUM_BYTES = 16
 _SAMPLES = 16
+_BFLOAT16_STEP, _FLOAT16_FLOOR = 2.0**-7, 1e-7
 _METHOD = 1  # what the arrays mean
 
 
@@ -30,6 +32,11 @@ class Calibration:
 def sampled_places(size: int) -> Array:
     """Chooses the values of a flattened parameter that a signature holds."""
     return np.arange(_SAMPLES) * (size - 1) // (_SAMPLES - 1)
+
+
+def same_samples(first: ArrayLike, second: ArrayLike) -> bool:
+    """Tells whether these are the same weights, in any precision of 16 bits or more."""
+    return np.allclose(first, second, rtol=_BFLOAT16_STEP, atol=_FLOAT16_FLOOR)
 
 
 def encode_calibration(calibration: Calibration) -> bytes:

@@ -8,6 +8,7 @@ import sys
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from unittest.mock import ANY
 
@@ -17,7 +18,7 @@ import pytest
 import gramtable
 from gramtable.decoding import evidence
 from gramtable.decoding.continuations import Continuations
-from gramtable.decoding.drafter import draft
+from gramtable.decoding.drafter import Drafter
 from gramtable.decoding.memory import Memory
 from gramtable.decoding.vectors import all_slots, locate_rows, read_longest_at_once, read_rows
 from gramtable.phrases import index
@@ -52,7 +53,7 @@ def through_every_kernel(table, contexts, vocab_size=VOCAB_SIZE, **changed):
     read_rows(step, reader.vector_store, locate_rows(reader.vector_store, all_slots(step).ravel()))
     if reader.is_pinned_whole:
         read_longest_at_once(step, reader.vector_store)
-    draft(memory, contexts[0], 4, 0, False)
+    list(islice(Drafter(memory).guesses(np.array(contexts[0], np.int64)), 4))
     return logits
 
 

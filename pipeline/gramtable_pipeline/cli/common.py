@@ -40,6 +40,15 @@ def add_settings(parser: argparse.ArgumentParser, which: str = "a setting") -> N
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help=f"{which}; may be repeated")
 
 
+def add_methods(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--methods",
+        type=lambda text: text.split(","),
+        metavar="A,B",
+        help="default: continuations,vectors,back_off,recall; there are also ngm, tf_engram and drafting",
+    )
+
+
 def add_device_and_dtype(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", help="cpu, cuda, cuda:1 and so on; the default is the GPU, if there is one")
     parser.add_argument("--dtype", choices=get_args(Dtype), help="the default is float32 on a CPU, or the model's own")

@@ -16,6 +16,7 @@ from gramtable_pipeline.cli.common import (
     Commands,
     Result,
     add_device_and_dtype,
+    add_methods,
     add_settings,
     positive,
     settings_for,
@@ -59,12 +60,7 @@ def add_commands(commands: Commands) -> None:
     add_settings(calibrate, "a calibrate.* setting")
 
     for parser in (generate, evaluate):
-        parser.add_argument(
-            "--methods",
-            type=lambda text: text.split(","),
-            metavar="A,B",
-            help="default: continuations,vectors,back_off,recall; there are also ngm, tf_engram and drafting",
-        )
+        add_methods(parser)
     for parser in (generate, evaluate, calibrate):
         parser.add_argument("--model", help="hub name or folder; the default is the model the table was built for")
         add_device_and_dtype(parser)

@@ -10,13 +10,15 @@ from gramtable.extras import needs_extra
 from gramtable.storage.generation import Generation, read_manifest
 from gramtable.storage.handle import reader_of
 from gramtable.storage.reader import Resources
-from gramtable.storage.sizes import format_size
+from gramtable.storage.sizes import format_size, parse_size
 from gramtable_pipeline.cli.common import Commands, Result, positive, some_text, table_command, utf8
 from gramtable_pipeline.cli.output.wording import citation, printable
+from gramtable_pipeline.inspection.lookup_cache import export_lookup_cache
 from gramtable_pipeline.inspection.summary import summarize
 from gramtable_schemas.manifest import GENERATION_NAME, MANIFEST_NAME
 
 _OTHER_FORMATS = (".csv", ".tsv", ".json", ".jsonl", ".txt")
+_LOOKUP_CACHE_SIZE = "32MiB"
 
 
 def add_commands(commands: Commands) -> None:
@@ -42,7 +44,9 @@ def add_commands(commands: Commands) -> None:
     neighbors.add_argument("--encoder", help="where the table's encoder is, if it has moved")
 
     export = table_command(commands, "export", _export)
-    export.add_argument("--out", required=True, metavar="PATH", help="a new folder, or a .parquet file")
+    export.add_argument("--out", required=True, metavar="PATH", help="a new file, or for Parquet also a new folder")
+    export.add_argument("--format", choices=("parquet", "llama.cpp"), default="parquet", help="default: parquet")
+    export.add_argument("--max-size", metavar="SIZE", help=f"of a llama.cpp cache (default: {_LOOKUP_CACHE_SIZE})")
 
 
 def _inspect(arguments: argparse.Namespace) -> Result:
@@ -102,7 +106,11 @@ def _neighbors(arguments: argparse.Namespace) -> Result:
 
 
 def _export(arguments: argparse.Namespace) -> Result:
-    """Write a table's phrases, counts and vectors as Parquet."""
+    """Write a table's phrases, counts and vectors as Parquet, or its continuations as llama.cpp's lookup cache."""
+    if arguments.format == "llama.cpp":
+        return _export_lookup_cache(arguments)
+    if arguments.max_size:
+        raise gramtable.Error("--max-size is for --format llama.cpp. Parquet holds the whole table.")
     with needs_extra("build", "gramtable export"):
         from gramtable_pipeline.inspection.export import export
     _require_kind(arguments, "phrases")
@@ -112,6 +120,15 @@ def _export(arguments: argparse.Namespace) -> Result:
     with gramtable.open(arguments.table, dram=0) as table:
         files, phrases = export(reader_of(table), out), len(table)
     return {"out": str(out), "files": files, "phrases": phrases}, f"Wrote {phrases:,} phrases to {out}."
+
+
+def _export_lookup_cache(arguments: argparse.Namespace) -> Result:
+    _require_kind(arguments, "phrases")
+    out, budget = _outside_table(arguments), parse_size(arguments.max_size or _LOOKUP_CACHE_SIZE, "--max-size")
+    with gramtable.open(arguments.table, dram=0) as table:
+        phrases, size = export_lookup_cache(reader_of(table), out, budget), out.stat().st_size
+    text = f"Wrote {phrases:,} phrases, {format_size(size)}, to {out}. Give it to llama-server after: --spec-type ngram-cache -lcs"
+    return {"out": str(out), "phrases": phrases, "bytes": size}, text
 
 
 def _require_kind(arguments: argparse.Namespace, *kinds: str) -> None:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from gramtable_pipeline.cli import building, cleaning, decoding, looking, packing, previewing
+from gramtable_pipeline.cli import building, cleaning, decoding, looking, packing, previewing, serving
 from gramtable_pipeline.cli.output.exits import exit_status
 
 
@@ -14,9 +14,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="gramtable", description="A memory of a corpus for a frozen language model.")
     parser.add_argument("--version", action="version", version=version("gramtable"))
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for group in (building, packing, cleaning, previewing, looking, decoding):
+    for group in (building, packing, cleaning, previewing, looking, decoding, serving):
         group.add_commands(commands)
-    return _run(parser.parse_args(argv))
+    words, passed_on = list(sys.argv[1:] if argv is None else argv), {}
+    if words[:1] == ["serve"] and "--" in words:
+        words, passed_on = words[: words.index("--")], {"engine_options": words[words.index("--") + 1 :]}
+    return _run(argparse.Namespace(**vars(parser.parse_args(words)) | passed_on))
 
 
 def run_job(last_stage: str | None = None) -> int:

@@ -29,7 +29,8 @@ def trace(
     memory = memory_for(model, table, calibration.arrays if calibration else {}, methods)
     step = memory.begin(contexts_at(np.array(tokens), np.arange(first - 1, len(tokens) - 1)), prefetch=False)
     offers = Recall(memory).offers(step) if "recall" in methods else {}
-    owners = [offers[place].passages.get(tokens[first + place]) if place in offers else None for place in range(new)]
+    copied = [offers[place].excerpts.get(tokens[first + place]) if place in offers else None for place in range(new)]
+    owners = [excerpt and excerpt.passage for excerpt in copied]
     recalled = []
     for number, run in groupby(range(new), owners.__getitem__):
         if number is not None:

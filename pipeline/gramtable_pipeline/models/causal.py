@@ -12,9 +12,13 @@ from gramtable_schemas.errors import Error
 
 
 def load_model(name: str, device: str = "auto", dtype: str = "auto") -> Any:
-    """Loads a model. The "auto" dtype is float32 on the CPU, and the checkpoint's own elsewhere."""
     device = chosen_device(device)
-    return _load(name, "float32" if (device, dtype) == ("cpu", "auto") else dtype).to(device)
+    return _load(name, chosen_dtype(dtype, device)).to(device)
+
+
+def chosen_dtype(name: str, device: str) -> str:
+    """Makes "auto" float32 on the CPU. Elsewhere it stays the checkpoint's own."""
+    return "float32" if (name, device) == ("auto", "cpu") else name
 
 
 def chosen_device(name: str) -> str:

@@ -42,7 +42,7 @@ class Continuations(Method):
         memory, reader, contexts = step.memory, step.reader, step.kept_contexts
         if not isinstance(logits, np.ndarray):
             self._correct_on_device(step, logits)
-        elif reader.is_pinned_whole and memory.view is WHOLE:
+        elif reader.is_pinned_whole and memory.view is WHOLE and step.strengths is None:
             store = reader.pinned_stores[0], reader.continuation_store.record_offsets
             _mapped = reader.index.open_shards()
             try:

@@ -65,12 +65,14 @@ class DeviceScorer:
             logits.index_add_(1, self._stops, candidates.log_growth(changes)[:, None].expand(-1, len(self._stops)))
 
 
-def mix_on_device(logits: torch.Tensor, offers: Offers, strength: float) -> None:
+def mix_on_device(logits: torch.Tensor, offers: Offers) -> None:
     """Does what `mix_logits` does, to contiguous float32 logits."""
-    positions, owners, tokens, log_weights, odds, says, floors = (upload(array, logits.device) for array in offers)
+    positions, owners, tokens, log_weights, odds, says, floors, strengths = (
+        upload(array, logits.device) for array in offers
+    )
     log_probs = logits[positions].log_softmax(1)[owners, tokens]
     is_allowed, log_probs = log_probs > MASKED, log_probs.clamp_min(MASKED)
     shares = (log_weights + says[owners] * log_probs).exp() * is_allowed
     totals = floors.clamp_min(torch.finfo(odds.dtype).tiny).index_add(0, owners, shares)
     changes = (shares / totals[owners] * odds[owners] / log_probs.exp()).log1p()
-    logits.view(-1).index_add_(0, positions[owners] * logits.shape[1] + tokens, changes, alpha=strength)
+    logits.view(-1).index_add_(0, positions[owners] * logits.shape[1] + tokens, changes * strengths[owners])

@@ -59,13 +59,19 @@ class Memory:
         return self.open_reader()
 
     def begin(
-        self, contexts: Array | Sequence[Any], kept: Array | slice = EVERY_POSITION, *, prefetch: bool = True
+        self,
+        contexts: Array | Sequence[Any],
+        kept: Array | slice = EVERY_POSITION,
+        *,
+        prefetch: bool = True,
+        strengths: Array | None = None,
     ) -> Step:
         """Finds the phrases that end each sequence of tokens, and starts their reads. The model computes meanwhile.
 
         `kept` picks the sequences that get logits. Without `prefetch` all of that waits until it is needed.
+        `strengths` scale the memory's own, one for each sequence.
         """
-        step = Step(self, as_contexts(contexts), kept)
+        step = Step(self, as_contexts(contexts), kept, strengths)
         if prefetch:
             step.prefetch()
         return step

@@ -25,6 +25,7 @@ class Offers(NamedTuple):
     odds: Array
     says: Array
     floors: Array
+    strengths: Array
 
 
 @kernel
@@ -37,7 +38,7 @@ def mix_logits(
     odds: Floats,
     says: Floats,
     floors: Floats,
-    strength: float,
+    strengths: Floats,
 ) -> None:
     stop, log_probs, shares = 0, np.empty(len(tokens)), np.empty(len(tokens))
     for owner, position in enumerate(positions):
@@ -51,6 +52,6 @@ def mix_logits(
             stop += 1
         for place in range(first, stop):
             if shares[place] > 0:
-                row[tokens[place]] += strength * math.log1p(
+                row[tokens[place]] += strengths[owner] * math.log1p(
                     odds[owner] * shares[place] / total / math.exp(log_probs[place])
                 )

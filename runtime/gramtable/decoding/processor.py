@@ -1,24 +1,18 @@
 """The continuations and recall as a plain logits processor, for engines that allow no hooks."""
 
-import json
 import sys
-import warnings
-from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from gramtable.decoding.contexts import CONTEXT_TOKENS, as_contexts
-from gramtable.decoding.continuations import Continuations
+from gramtable.decoding.logit_memory import added_tokens, calibration_named, default_methods, logit_memory
 from gramtable.decoding.memory import Memory, checked_strength
-from gramtable.decoding.recall.method import Recall
 from gramtable.decoding.step import EVERY_POSITION, Step
-from gramtable.phrases.reader import PhraseReader
-from gramtable.phrases.table import Table
+from gramtable.phrases.table import Table, reopened
 from gramtable.storage.handle import reader_of
+from gramtable.storage.reader import Resources
 from gramtable_schemas.arrays import Array
-from gramtable_schemas.calibration import Calibration
 from gramtable_schemas.errors import Error
 from gramtable_schemas.keys import BOUNDARY
 
@@ -34,13 +28,17 @@ class ContinuationsProcessor:
         if not isinstance(table, Table):
             raise Error(f"gramtable.logits_processor takes a table from gramtable.open, not {type(table).__name__}.")
         reader = reader_of(table)
-        calibration = _calibration_named(model or reader.tokenizer.model, reader)
-        added = {token["id"]: token["special"] for token in json.loads(reader.tokenizer_json())["added_tokens"]}
+        self._calibration, added = calibration_named(model or reader.tokenizer.model, reader), added_tokens(reader)
         self._special = [token for token, is_special in added.items() if is_special]
         self._least_size = max(set(range(reader.tokenizer.vocab_size)) - added.keys()) + 1
-        self._table, self._arrays = table, calibration.arrays if calibration else {}
-        self._back_off, self._padding, self._strength = back_off, pad_token_id, checked_strength(strength)
+        self._methods = [name for name in default_methods(reader) if back_off or name != "back_off"]
+        self._table, self._padding, self._strength = table, pad_token_id, checked_strength(strength)
+        self._settings = model, back_off, pad_token_id, strength
         self._memories: dict[int, Memory] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickles the table's place and the settings. It holds no phrase IDs, so a rebuilt table serves as well."""
+        return _reopened, (self._table._address, self._table._resources, *self._settings)
 
     def __call__(self, token_ids: Any, logits: Any) -> Any:
         """Takes one sequence and `[vocabulary]` logits, or a batch of each. Returns a tensor for a tensor."""
@@ -70,19 +68,12 @@ class ContinuationsProcessor:
         """Makes the memory for logits of this size."""
         if size < self._least_size:
             raise Error(f"The logits are for {size:,} tokens, and the table's tokenizer has {self._least_size:,}.")
-        memory = Memory(
-            partial(reader_of, self._table),
-            self._arrays,
-            size,
-            self._special,
-            back_off=self._back_off,
-            strength=self._strength,
-        )
-        memory.methods.append(Continuations(memory))
-        if memory.reader.passages:
-            memory.methods.append(Recall(memory))
-        self._memories[size] = memory
-        return memory
+        memory = logit_memory(self._table, self._calibration, size, self._special, self._methods, self._strength)
+        return self._memories.setdefault(size, memory)
+
+
+def _reopened(address: str, resources: Resources, *settings: Any) -> ContinuationsProcessor:
+    return ContinuationsProcessor(reopened(address, resources), *settings)
 
 
 def _contexts_of(token_ids: Any, logits_shape: tuple[int, ...]) -> tuple[Array, list[int]]:
@@ -110,23 +101,3 @@ def _latest(tokens: Any) -> Array:
     if hasattr(tokens, "is_cpu"):
         tokens = tokens.numpy() if tokens.is_cpu else tokens[..., -CONTEXT_TOKENS:].cpu().numpy()
     return tokens if type(tokens) is np.ndarray else np.asarray(tokens)
-
-
-def _calibration_named(name: str, reader: PhraseReader) -> Calibration | None:
-    """Finds a model's calibration by its name. A folder is calibrated under its absolute path."""
-    calibrations = reader.generation.calibrations()
-    named = [found for found in calibrations if found.model in (name, str(Path(name).resolve()))]
-    if not named:
-        others = ", ".join(found.model for found in calibrations) or "no model"
-        warnings.warn(
-            f"{reader.path} is not calibrated for '{name}' (but for: {others}), so it uses cautious default gates. "
-            f"For the full gain run: gramtable calibrate {reader.path} --model {name}",
-            stacklevel=4,
-        )
-    elif len(named) > 1:
-        warnings.warn(
-            f"{reader.path} is calibrated for {len(named)} sets of weights named '{name}', and the processor may take "
-            f"the wrong one. Keep only the newest .calibration file for that model in {reader.generation.folder}.",
-            stacklevel=4,
-        )
-    return named[0] if named else None

@@ -38,9 +38,10 @@ class Method:
 class Step:
     """Holds the lookups for some contexts. Each is done once: when it is prefetched, or else when first needed."""
 
-    def __init__(self, memory: "Memory", contexts: Array, kept: Array | slice) -> None:
+    def __init__(self, memory: "Memory", contexts: Array, kept: Array | slice, strengths: Array | None = None) -> None:
         self.memory, self.reader, self.contexts, self.kept = memory, memory.open_reader(), contexts, kept
         self.kept_contexts = contexts if kept is EVERY_POSITION else contexts[kept]
+        self.strengths = strengths
         self.results: dict[Any, Any] = {}  # of lookups, and what a method keeps for later in the step
         self._trust: Array | None = None
         self._ids: tuple[Array, Array] | None = None
@@ -57,6 +58,8 @@ class Step:
         """Computes the back-off gate for each context."""
         if self._trust is None:
             self._trust = trust_in(self.contexts, self.memory.gate)
+            if self.strengths is not None:
+                self._trust *= self.strengths
         return self._trust
 
     @property

@@ -12,6 +12,7 @@ from gramtable.phrases.passages import Passage
 from gramtable.phrases.reader import PhraseReader
 from gramtable.phrases.search import search
 from gramtable.storage.handle import Handle, reader_of
+from gramtable.storage.hub import is_on_hub
 from gramtable.storage.reader import Resources
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.errors import Error
@@ -26,7 +27,13 @@ class Table(Handle[PhraseReader]):
     """Phrases numbered by falling count. Made by `gramtable.open`."""
 
     def __init__(self, path: str | os.PathLike[str], *, dram: int | str, gpu: int | str, poll: bool = False) -> None:
-        self._open(PhraseReader, path, Resources.parse(dram, gpu, poll))
+        self._resources, name = Resources.parse(dram, gpu, poll), os.fspath(path)
+        self._open(PhraseReader, path, self._resources)
+        self._address = name if is_on_hub(name) else str(self._path.absolute())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickles the table's place and budgets, so that another process opens it for itself."""
+        return reopened, (self._address, self._resources, reader_of(self).manifest.fingerprint)
 
     def __len__(self) -> int:
         return reader_of(self).manifest.entries
@@ -80,6 +87,20 @@ class Table(Handle[PhraseReader]):
         if len(outside):
             raise NoSuchPhrase(f"{self._path} has no phrase {outside[0]}: its IDs run from 0 to {len(self) - 1}.")
         return ids
+
+
+def reopened(address: str, resources: Resources, fingerprint: str | None = None) -> Table:
+    """Opens a table that was pickled. With its `fingerprint`, refuses one whose phrases have been numbered anew."""
+    try:
+        table = Table(address, dram=resources.dram_bytes, gpu=resources.gpu_bytes, poll=resources.poll)
+    except Error as error:
+        raise type(error)(
+            f"A pickled table is only its path, so this process needs it at {address}. {error}"
+        ) from error
+    if fingerprint not in (None, reader_of(table).manifest.fingerprint):
+        table.close()
+        raise Error(f"{address} has been rebuilt since this table was opened. Open it anew with gramtable.open.")
+    return table
 
 
 def _integers(values: Any, what: str) -> Array:

@@ -56,8 +56,13 @@ def ordinary_tokens(tokenizer: Tokenizer) -> dict[str, int]:
     return {text: token for text, token in tokenizer.get_vocab().items() if token not in added}
 
 
+def is_same_tokenizer(table: Tokenizer, model: Tokenizer) -> bool:
+    """Tells whether a model gives text the same IDs as a table does. Added tokens may differ."""
+    return ordinary_tokens(table).items() <= model.get_vocab().items() and probe_ids(table) == probe_ids(model)
+
+
 def tokenizer_checksum(tokenizer: Tokenizer) -> str:
-    """Identifies a tokenizer. It leaves out added tokens, as `check_tokenizer` does."""
+    """Identifies a tokenizer. It leaves out added tokens, as `is_same_tokenizer` does."""
     vocabulary = ordinary_tokens(tokenizer)
     return checksum(json.dumps([sorted(vocabulary, key=vocabulary.__getitem__), probe_ids(tokenizer)]).encode())
 

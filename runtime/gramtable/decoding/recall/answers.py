@@ -28,6 +28,10 @@ class Excerpt(NamedTuple):
         """Returns the rest of the token at this byte."""
         return self.text[place : self.cuts[bisect_right(self.cuts, place)]]
 
+    def after(self, place: int) -> "Excerpt":
+        """Returns the part from this byte on."""
+        return self._replace(text=self.text[place:], cuts=[cut - place for cut in self.cuts]) if place else self
+
 
 class Answer(NamedTuple):
     confidence: float  # that the table has the answer at all

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from itertools import repeat
+from itertools import pairwise, repeat, takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,7 +36,7 @@ class Offer(NamedTuple):
     say: float
     floor: float  # the tokens get half of those odds if their shares add up to this
     weights: dict[int, float]  # by token
-    passages: dict[int, int]  # the one that offers each token the most
+    excerpts: dict[int, Excerpt]  # from each token on, in the passage that offers it the most
 
 
 class _Reading(NamedTuple):
@@ -136,13 +136,19 @@ class Recall(Method):
                 is_done = len(written) == len(excerpt.text)
                 token = ending if is_done else self._token_for(lead + excerpt.piece_at(len(written)))
                 if token is not None:
-                    yield token, excerpt
+                    yield token, excerpt.after(len(written))
 
     def _token_for(self, piece: bytes) -> int | None:
         """Finds the token that spells the longest start of a piece."""
         return next(
             (self._tokens[piece[:size]] for size in range(len(piece), 0, -1) if piece[:size] in self._tokens), None
         )
+
+    def tokens_after(self, excerpt: Excerpt, most: int) -> list[int]:
+        """Returns the tokens that follow an excerpt's first."""
+        cuts = [cut for cut in excerpt.cuts if 0 < cut <= len(excerpt.text)][: most + 1]
+        tokens = (self._tokens.get(excerpt.text[start:stop]) for start, stop in pairwise(cuts))
+        return list(takewhile(lambda token: token is not None, tokens))  # type: ignore[arg-type]
 
     def _end_of_turn(self, tokens: list[int], memory: Memory) -> int | None:
         """Finds the token that closed the question's turn: the first of the last run of special tokens and roles."""
@@ -172,7 +178,7 @@ class Recall(Method):
         forms = known[mention.abbreviation]
         if any(form.text in mention.after for form in forms):
             return None
-        pieces, floor = [(form.piece_at(size), form) for form, size in begun(forms, mention)], 0.0
+        pieces, floor = [(form.piece_at(size), form.after(size)) for form, size in begun(forms, mention)], 0.0
         if not pieces and mention.is_near:
             leads = (b" ",) if last_piece[-1:].isalnum() else (b" ", b"")  # as after a quotation mark
             pieces = [(lead + form.piece_at(0), form) for form in forms for lead in leads]
@@ -191,13 +197,15 @@ class Recall(Method):
         owners, tokens, log_weights = zip(*rows, strict=True)
         odds, says, floors = zip(*(offer[:3] for offer in offers.values()), strict=True)
         whole = (np.array(values, np.int64) for values in (list(offers), owners, tokens))
-        arrays = Offers(*whole, *(np.array(values, np.float32) for values in (log_weights, odds, says, floors)))
+        own = np.ones(len(offers)) if step.strengths is None else step.strengths[step.kept][list(offers)]
+        fractional = log_weights, odds, says, floors, step.memory.strength * own
+        arrays = Offers(*whole, *(np.array(values, np.float32) for values in fractional))
         if isinstance(logits, np.ndarray):
-            mix_logits(logits, *arrays, step.memory.strength)
+            mix_logits(logits, *arrays)
         else:
             from gramtable.decoding.device import mix_on_device
 
-            mix_on_device(logits, arrays, step.memory.strength)
+            mix_on_device(logits, arrays)
 
 
 def _question(text: bytes) -> Question:
@@ -208,5 +216,5 @@ def _offer(odds: float, say: float, choices: list[tuple[int, Excerpt, float]], f
     offer = Offer(odds, say, floor, {}, {})
     for token, excerpt, weight in sorted(choices, key=lambda choice: choice[2]):
         if weight > 0:
-            offer.weights[token], offer.passages[token] = offer.weights.get(token, 0) + weight, excerpt.passage
+            offer.weights[token], offer.excerpts[token] = offer.weights.get(token, 0) + weight, excerpt
     return offer if offer.weights else None

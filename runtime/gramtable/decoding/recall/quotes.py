@@ -29,6 +29,7 @@ class Quote(NamedTuple):
     tail: bytes
     line: int  # the tokens since the last line break
     keys: list[int]
+    reach: int  # the most tokens that may belong to it
 
 
 def quote_in(pieces: list[bytes]) -> Quote | None:
@@ -39,11 +40,18 @@ def quote_in(pieces: list[bytes]) -> Quote | None:
         return None
     for length in (*range(QUOTED_TOKENS, most, 4), most):
         tail = b"".join(pieces[-length:]).lstrip(b" ")
-        if len(found := WORD.findall(tail.decode(errors="replace"))[1:-1]) >= _LEAST_WORDS:  # the outer two may be cut
+        if len(found := _whole_words(tail)) >= _LEAST_WORDS:
             break
+    return Quote(pieces, tail, line, keys, most) if (keys := _keys_of(found)) else None
+
+
+def _whole_words(text: bytes) -> list[str]:
+    return WORD.findall(text.decode(errors="replace"))[1:-1]  # the outer two may be cut
+
+
+def _keys_of(found: list[str]) -> list[int]:
     words = list(map(word_key, found))
-    keys = list(map(pair_key, words, words[1:])) if len(words) > 1 else words
-    return Quote(pieces, tail, line, keys) if keys else None
+    return list(map(pair_key, words, words[1:])) if len(words) > 1 else words
 
 
 @kernel
@@ -71,9 +79,19 @@ def passages_in_all(entries: list[bytes]) -> Array:
     return _intersect(np.frombuffer(b"".join(entries), np.uint8), np.array(list(map(len, entries)), np.int64))
 
 
+def _candidates(quote: Quote, entries: list[bytes], reader: PassageReader) -> Array:
+    """Finds the passages that may hold the quotation. Where its end is a stock phrase, its earlier words choose."""
+    ids = passages_in_all(entries)
+    if len(ids) > _MOST_PASSAGES:
+        wider = reader.entries(_keys_of(_whole_words(b"".join(quote.pieces[-quote.reach :]))))
+        if ABSENT not in wider and len(fewer := passages_in_all(wider)):
+            ids = fewer
+    return ids[:_MOST_PASSAGES]
+
+
 def quoted_by(quote: Quote, entries: list[bytes], reader: PassageReader) -> list[Excerpt]:
     """Returns what follows the quotation in each passage that holds it. The weights are log odds that it goes on so."""
-    if ABSENT in entries or not len(ids := passages_in_all(entries)[:_MOST_PASSAGES]):
+    if ABSENT in entries or not len(ids := _candidates(quote, entries, reader)):
         return []
     backwards, found = b"".join(quote.pieces)[::-1], []
     for number, record in zip(ids.tolist(), reader.records(ids), strict=True):

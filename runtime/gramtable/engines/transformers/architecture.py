@@ -1,7 +1,5 @@
 """Finds the parts of a Hugging Face model, whatever its architecture calls them."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import chain
 from typing import Any
 
@@ -10,19 +8,6 @@ import torch
 from gramtable_schemas.errors import Error
 
 _FINAL_NORMS = ("norm", "ln_f", "norm_f", "final_layernorm", "final_layer_norm", "final_norm")
-
-
-@contextmanager
-def overridden(model: Any, **attributes: Any) -> Iterator[None]:
-    """Sets attributes on the instance for a while. It may have its own, such as the `forward` that accelerate sets."""
-    own = {name: vars(model)[name] for name in attributes if name in vars(model)}
-    vars(model).update(attributes)
-    try:
-        yield
-    finally:
-        for name in attributes:
-            del vars(model)[name]
-        vars(model).update(own)
 
 
 def device_of(module: torch.nn.Module) -> torch.device:

@@ -6,14 +6,15 @@ from functools import partial
 from typing import Any
 
 from gramtable.decoding.memory import WHOLE, Memory, View, checked_strength
+from gramtable.engines.attachment import Attachment, no_table
 from gramtable.engines.transformers.architecture import checked_layer, stop_tokens_of, vocab_size_of
-from gramtable.engines.transformers.attachment import Attachment
+from gramtable.engines.transformers.attachment import ModelAttachment
 from gramtable.engines.transformers.guessing import Guessing
 from gramtable.engines.transformers.hooks import Hooks
 from gramtable.engines.transformers.identity import calibration_for
 from gramtable.engines.transformers.methods import BACK_OFF, methods_for, settings_by_name
 from gramtable.engines.transformers.prefetch import Prefetch
-from gramtable.engines.transformers.setup import Setup, no_table
+from gramtable.engines.transformers.setup import Setup
 from gramtable.engines.transformers.vocabulary import check_tokenizer
 from gramtable.phrases.table import Table
 from gramtable.storage.handle import reader_of
@@ -33,7 +34,9 @@ def attach_methods(
     settings = settings_by_name(default_methods(table) if methods is None else methods)
     layer, strength = checked_layer(model, layer, "layer"), checked_strength(strength)
     if table is None:
-        return Attachment(model, Hooks(model, None, methods_for(Setup(model, settings, layer, None, strength)), False))
+        return ModelAttachment(
+            model, Hooks(model, None, methods_for(Setup(model, settings, layer, None, strength)), False)
+        )
     if not isinstance(table, Table):
         raise no_table(table)
     reader = reader_of(table)
@@ -50,7 +53,7 @@ def attach_methods(
             )
         if prefetch.guess:
             chosen.append(Guessing(model, prefetch, calibration, chosen))
-    return Attachment(model, Hooks(model, memory, chosen, prefetch.known))
+    return ModelAttachment(model, Hooks(model, memory, chosen, prefetch.known))
 
 
 def attach_view(
@@ -59,7 +62,7 @@ def attach_view(
     """Attaches a part of a table, with arrays that were fitted to that part, for an evaluation."""
     settings = settings_by_name(methods)
     memory = memory_for(model, table, arrays, settings, view)
-    return Attachment(model, Hooks(model, memory, methods_for(Setup(model, settings, None, memory)), True))
+    return ModelAttachment(model, Hooks(model, memory, methods_for(Setup(model, settings, None, memory)), True))
 
 
 def default_methods(table: Table | None) -> tuple[str, ...]:

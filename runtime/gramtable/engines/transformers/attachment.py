@@ -3,34 +3,32 @@
 import functools
 import inspect
 from contextlib import ExitStack
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
 from transformers import Cache
 
 from gramtable.decoding.step import EVERY_POSITION
+from gramtable.engines.attachment import Attachment, overridden
 from gramtable.engines.transformers import history
-from gramtable.engines.transformers.architecture import overridden
 from gramtable.engines.transformers.hooks import NO_FULL_GRAPH, Hooks, Positions, uncompiled
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.errors import Error
 
-_MARK = "_gramtable_attached"
 _LOSS_OPTIONS = ("num_items_in_batch", "shift_labels", "ignore_index")
 
 
-class Attachment:
+class ModelAttachment(Attachment):
     """Wraps `forward` itself, because hooks on the model would miss a direct call of it."""
 
     def __init__(self, model: Any, hooks: Hooks) -> None:
-        if hasattr(model, _MARK):
-            raise Error(
-                "This model already has a table attached. Leave that `with` block, or call its detach(), first."
-            )
-        self._model, self._hooks = model, hooks
-        self._bare_forward = model.forward
+        self._hooks, self._bare_forward = hooks, model.forward
         self._parameters = list(inspect.signature(model.forward).parameters)
+        super().__init__(model)
+
+    def _install(self, changes: ExitStack) -> None:
+        model = self._model
 
         @functools.wraps(self._bare_forward)  # `generate` reads the signature
         def forward(*args: Any, **kwargs: Any) -> Any:
@@ -41,20 +39,8 @@ class Attachment:
                 raise Error(NO_FULL_GRAPH)
             return type(model).get_compiled_call(model, config)
 
-        with ExitStack() as changes:
-            changes.enter_context(overridden(model, forward=forward, get_compiled_call=get_compiled_call))
-            changes.enter_context(overridden(model, **{_MARK: self}))
-            hooks.install(changes)
-            self._changes = changes.pop_all()
-
-    def detach(self) -> None:
-        self._changes.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.detach()
+        changes.enter_context(overridden(model, forward=forward, get_compiled_call=get_compiled_call))
+        self._hooks.install(changes)
 
     def _forward(self, arguments: dict[str, Any]) -> Any:
         labels, return_dict = arguments.pop("labels", None), arguments.pop("return_dict", None)

@@ -2,25 +2,24 @@
 
 import functools
 import threading
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from transformers import DynamicCache
 from transformers.generation.candidate_generator import CandidateGenerator
 
-from gramtable.decoding.contexts import CONTEXT_TOKENS
-from gramtable.decoding.drafter import MOST_DRAFTED, draft
+from gramtable.decoding.drafter import MOST_DRAFTED, Drafter, Drafts
+from gramtable.decoding.pacing import Pacer
 from gramtable.decoding.step import Method
-from gramtable.engines.transformers.architecture import overridden
+from gramtable.engines.attachment import overridden
+from gramtable.engines.transformers.architecture import device_of
 from gramtable.engines.transformers.hooks import Hooks
 from gramtable.engines.transformers.setup import Setup
 
-# What a step of several tokens costs beyond a step of one. The first is measured, and the second is a cautious guess.
-_EXTRA_COST_ON_CPU, _EXTRA_COST = 0.9, 0.3
+# Estimates of what a draft adds to a step, and of what each of its tokens adds.
+_COST, _COST_ON_CPU, _MOST_COST_ON_CPU = (0.1, 0.005), (0.15, 0.06), (0.5, 0.06)
 # What assisted decoding lacks, does in its own way, or would overshoot, and the values that mean it is not asked for.
 _PLAIN = {
-    "do_sample": False,
     "num_beams": 1,
     "num_return_sequences": 1,
     "use_cache": True,
@@ -35,20 +34,20 @@ _PLAIN = {
 )
 
 
-class _Drafter(CandidateGenerator):  # type: ignore[misc]
+class _Candidates(CandidateGenerator):  # type: ignore[misc]
+    """Gives no logits with its tokens, so transformers samples each position from the model and keeps what agrees."""
+
     num_drafting_tokens = MOST_DRAFTED
 
-    def __init__(self, draft: Callable[[list[int], int, float], list[int]], max_length: int) -> None:
-        self._draft, self._max_length = draft, max_length
+    def __init__(self, drafts: Drafts, max_length: int) -> None:
+        self._drafts, self._max_length = drafts, max_length
 
     def get_candidates(self, input_ids: torch.Tensor, **_: Any) -> tuple[torch.Tensor, None]:
-        room = self._max_length - input_ids.shape[1] - 1
-        cost = _EXTRA_COST_ON_CPU if input_ids.is_cpu else _EXTRA_COST
-        drafted = self._draft(input_ids[0, -CONTEXT_TOKENS:].tolist(), min(room, MOST_DRAFTED), cost)
-        return torch.cat([input_ids, input_ids.new_tensor([drafted])], dim=1), None
+        drafted = self._drafts(input_ids[0].cpu().numpy(), self._max_length - input_ids.shape[1] - 1)
+        return torch.cat([input_ids, input_ids.new_tensor([drafted])], dim=1) if drafted else input_ids, None
 
     def update_candidate_strategy(self, *_: Any) -> None:
-        """Does nothing: each draft stands on its own confidence."""
+        """Does nothing: the next call's tokens tell how the draft fared."""
 
 
 class Drafting(Method):
@@ -57,23 +56,30 @@ class Drafting(Method):
     reads_table = False
 
     def __init__(self, setup: Setup) -> None:
-        self._model, self._call = setup.model, threading.local()
-        self._draft = functools.partial(draft, setup.memory, is_corrected="continuations" in setup.settings)
+        self._model, self._memory, self._call = setup.model, setup.memory, threading.local()
+        self._is_on_cpu = device_of(setup.model).type == "cpu"
+        self._pacer = Pacer(*_COST_ON_CPU if self._is_on_cpu else _COST)
 
     def hook_into(self, hooks: Hooks) -> None:
-        model, call = self._model, self._call
-        bare_generate, bare_drafter = model.generate, model._get_candidate_generator
+        model, call, drafter = self._model, self._call, Drafter(self._memory)
+        bare_generate, bare_candidates = model.generate, model._get_candidate_generator
 
         @functools.wraps(bare_generate)
         def generate(*args: Any, **kwargs: Any) -> Any:
             call.drafts = _can_draft(model, args, kwargs)
             return bare_generate(*args, **kwargs | ({"prompt_lookup_num_tokens": MOST_DRAFTED} if call.drafts else {}))
 
-        def drafter(**kwargs: Any) -> Any:
-            is_ours = getattr(call, "drafts", False)
-            return _Drafter(self._draft, kwargs["generation_config"].max_length) if is_ours else bare_drafter(**kwargs)
+        def candidates(**kwargs: Any) -> Any:
+            if not getattr(call, "drafts", False):
+                return bare_candidates(**kwargs)
+            config = kwargs["generation_config"]
+            if not config.do_sample:
+                return _Candidates(Drafts(drafter, self._pacer, is_timed=True), config.max_length)
+            # A draft's length decides which random numbers are drawn, so timing it would undo the caller's seed.
+            pacer = Pacer(*_MOST_COST_ON_CPU if self._is_on_cpu else _COST)
+            return _Candidates(Drafts(drafter, pacer, is_timed=False), config.max_length)
 
-        hooks.enter(overridden(model, generate=generate, _get_candidate_generator=drafter))
+        hooks.enter(overridden(model, generate=generate, _get_candidate_generator=candidates))
 
 
 def _can_draft(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:

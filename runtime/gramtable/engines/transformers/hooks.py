@@ -12,7 +12,8 @@ import torch
 from gramtable.decoding.contexts import contexts_at
 from gramtable.decoding.memory import Memory
 from gramtable.decoding.step import EVERY_POSITION, Method, Step
-from gramtable.engines.transformers.architecture import hidden_of, layers_of, overridden
+from gramtable.engines.attachment import overridden
+from gramtable.engines.transformers.architecture import hidden_of, layers_of
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.errors import Error
 

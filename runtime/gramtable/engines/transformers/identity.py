@@ -3,14 +3,11 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import numpy as np
 import torch
 
 from gramtable.engines.transformers.architecture import is_plain
-from gramtable_schemas.calibration import Calibration, sampled_places
+from gramtable_schemas.calibration import Calibration, same_samples, sampled_places
 
-_BFLOAT16_STEP = 2.0**-7
-_FLOAT16_FLOOR = 1e-7
 _WRAPPERS = ("model", "language_model", "text_model")  # parts of a name that tell only what the weights are inside
 
 
@@ -43,7 +40,7 @@ def calibration_for(model: Any, calibrations: list[Calibration]) -> Calibration 
         known = _unwrapped(calibration.signature)
         shared = signature.keys() & known.keys()
         ours, theirs = [signature[name] for name in shared], [known[name] for name in shared]
-        return bool(shared) and np.allclose(ours, theirs, rtol=_BFLOAT16_STEP, atol=_FLOAT16_FLOOR)
+        return bool(shared) and same_samples(ours, theirs)
 
     return max(filter(fits, calibrations), key=lambda found: found.model == model.name_or_path, default=None)
 

@@ -6,9 +6,10 @@ from typing import Any
 from gramtable.decoding.continuations import Continuations
 from gramtable.decoding.recall.method import Recall
 from gramtable.decoding.step import Method
+from gramtable.engines.attachment import as_list
 from gramtable.engines.transformers.drafting import Drafting
 from gramtable.engines.transformers.ngm import NGMInjection
-from gramtable.engines.transformers.setup import Setup, as_list
+from gramtable.engines.transformers.setup import Setup
 from gramtable.engines.transformers.vectors import TFEngramInjection, Vectors
 from gramtable.methods import NGM, TFEngram
 from gramtable_schemas.errors import Error

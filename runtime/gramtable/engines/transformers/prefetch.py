@@ -3,8 +3,8 @@
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
+from gramtable.engines.attachment import as_list
 from gramtable.engines.transformers.architecture import checked_layer, layers_of
-from gramtable.engines.transformers.setup import as_list
 from gramtable_schemas.errors import Error
 
 _GUESSES = ("continuations", "early_exit", "calibrated_exit")

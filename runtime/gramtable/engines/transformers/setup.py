@@ -1,11 +1,12 @@
 """What a method is made from: the model, the memory, and the arguments of `attach`."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from gramtable.decoding.memory import Memory
+from gramtable.engines.attachment import as_list, no_table
 from gramtable.engines.transformers.architecture import checked_layer, layers_of
 from gramtable.methods import NGM, TFEngram
 from gramtable_schemas.errors import Error
@@ -44,16 +45,3 @@ class Setup:
         if not checked - {None}:
             raise Error(f"{name} needs at least one layer.")
         return sorted(layer for layer in checked if layer is not None)
-
-
-def no_table(given: object) -> Error:
-    return Error(
-        f"gramtable.attach takes a table from gramtable.open, not {type(given).__name__}. Only NGM needs none."
-    )
-
-
-def as_list(value: Any) -> Sequence[Any]:
-    """Lists an argument that may be one value, a collection of them, or None."""
-    if value is None:
-        return []
-    return list(value) if isinstance(value, Collection) and not isinstance(value, str) else [value]

@@ -7,7 +7,13 @@ from tokenizers import Tokenizer
 
 from gramtable.engines.transformers.architecture import vocab_size_of
 from gramtable.phrases.reader import PhraseReader
-from gramtable.pretrained.tokenizer import load_tokenizer, ordinary_tokens, plain_backend, plain_tokenizer, probe_ids
+from gramtable.pretrained.tokenizer import (
+    is_same_tokenizer,
+    load_tokenizer,
+    ordinary_tokens,
+    plain_backend,
+    plain_tokenizer,
+)
 from gramtable_schemas.errors import Error
 
 
@@ -15,12 +21,11 @@ def check_tokenizer(model: Any, reader: PhraseReader, tokenizer: Any = None) -> 
     """Refuses a model that reads text as other IDs than the table does. Added tokens may differ."""
     name = model.name_or_path or type(model).__name__
     ours = plain_tokenizer(reader.tokenizer_json())
-    vocabulary = ordinary_tokens(ours)
     refusal = Error(
         f"The model '{name}' has another tokenizer than '{reader.tokenizer.model}', for which {reader.path} was built. "
         f"Use a model with that tokenizer, or build a table with --set model={name}."
     )
-    if vocab_size_of(model) <= max(vocabulary.values()):
+    if vocab_size_of(model) <= max(ordinary_tokens(ours).values()):
         raise refusal
     theirs = _named_tokenizer(model) if tokenizer is None else plain_backend(tokenizer, name)
     if theirs is None:
@@ -30,8 +35,7 @@ def check_tokenizer(model: Any, reader: PhraseReader, tokenizer: Any = None) -> 
             stacklevel=4,
         )
         return
-    same_vocabulary = vocabulary.items() <= theirs.get_vocab().items()
-    if not same_vocabulary or probe_ids(ours) != probe_ids(theirs):
+    if not is_same_tokenizer(ours, theirs):
         raise refusal
 
 

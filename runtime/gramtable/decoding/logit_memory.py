@@ -1,0 +1,59 @@
+"""Puts together a memory that changes only logits, for an engine that shows no hidden states."""
+
+import json
+import warnings
+from collections.abc import Collection, Iterable
+from functools import partial
+from pathlib import Path
+
+from gramtable.decoding.continuations import Continuations
+from gramtable.decoding.memory import Memory
+from gramtable.decoding.recall.method import Recall
+from gramtable.phrases.reader import PhraseReader
+from gramtable.phrases.table import Table
+from gramtable.storage.handle import reader_of
+from gramtable_schemas.calibration import Calibration
+
+
+def default_methods(reader: PhraseReader) -> tuple[str, ...]:
+    return "continuations", "back_off", *("recall",) * bool(reader.passages)
+
+
+def logit_memory(
+    table: Table,
+    calibration: Calibration | None,
+    vocab_size: int,
+    stop_tokens: Iterable[int],
+    methods: Collection[str],
+    strength: float = 1.0,
+) -> Memory:
+    arrays, back_off = calibration.arrays if calibration else {}, "back_off" in methods
+    memory = Memory(partial(reader_of, table), arrays, vocab_size, stop_tokens, back_off=back_off, strength=strength)
+    kinds = {"continuations": Continuations, "recall": Recall}
+    memory.methods += [kind(memory) for name, kind in kinds.items() if name in methods]
+    return memory
+
+
+def added_tokens(reader: PhraseReader) -> dict[int, bool]:
+    """Tells of each token that was added to the table's vocabulary whether it is special."""
+    return {token["id"]: token["special"] for token in json.loads(reader.tokenizer_json())["added_tokens"]}
+
+
+def calibration_named(name: str, reader: PhraseReader) -> Calibration | None:
+    """Finds a model's calibration by its name. A folder is calibrated under its absolute path."""
+    calibrations = reader.generation.calibrations()
+    named = [found for found in calibrations if found.model in (name, str(Path(name).resolve()))]
+    if not named:
+        others = ", ".join(found.model for found in calibrations) or "no model"
+        warnings.warn(
+            f"{reader.path} is not calibrated for '{name}' (but for: {others}), so it uses cautious default gates. "
+            f"For the full gain run: gramtable calibrate {reader.path} --model {name}",
+            stacklevel=4,
+        )
+    elif len(named) > 1:
+        warnings.warn(
+            f"{reader.path} is calibrated for {len(named)} sets of weights named '{name}', and the processor may take "
+            f"the wrong one. Keep only the newest .calibration file for that model in {reader.generation.folder}.",
+            stacklevel=4,
+        )
+    return named[0] if named else None

@@ -1,0 +1,108 @@
+"""Puts a memory into each batch that a `Llama` decodes, and gives it a drafter."""
+
+import functools
+import warnings
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+import llama_cpp
+import numpy as np
+
+from gramtable.decoding.contexts import CONTEXT_TOKENS, contexts_at
+from gramtable.decoding.drafter import Drafter, Drafts
+from gramtable.decoding.logit_memory import default_methods, logit_memory
+from gramtable.decoding.memory import Memory, checked_strength
+from gramtable.decoding.pacing import Pacer
+from gramtable.engines.attachment import Attachment, as_list, no_table, overridden
+from gramtable.engines.llama_cpp.identity import calibration_for, check_vocabulary
+from gramtable.phrases.table import Table
+from gramtable.storage.handle import reader_of
+from gramtable_schemas.arrays import Array
+from gramtable_schemas.errors import Error
+
+_METHODS = ("continuations", "recall", "drafting", "back_off")
+_ESTIMATED_COST = 0.1, 0.15  # what a draft adds to a step, and each of its tokens
+
+
+def attach_to_llama(llama: Any, table: Table | None, methods: Any, strength: float, prefetch: Any) -> Attachment:
+    """Does what `gramtable.attach` does."""
+    if not isinstance(table, Table):
+        raise no_table(table)
+    reader, strength = reader_of(table), checked_strength(strength)
+    names = default_methods(reader) if methods is None else as_list(methods)
+    if any(name not in _METHODS for name in names) or not set(names) - {"back_off"}:
+        raise Error(f"llama.cpp shows no hidden states, so its methods are {', '.join(_METHODS)}, not {methods!r}.")
+    if any(kind not in ("known", "none") for kind in as_list(prefetch)):
+        raise Error(f"With llama.cpp, prefetch is 'known' or None, not {prefetch!r}.")
+    if llama.context_params.embeddings:
+        raise Error("This Llama was loaded for embeddings. Load it with embedding=False to attach a table.")
+    check_vocabulary(llama, reader)
+    calibration = calibration_for(llama, reader.generation.calibrations())
+    if calibration is None and "continuations" in names:
+        warnings.warn(
+            f"{reader.path} is not calibrated for the model that {llama.model_path} was converted from, so it uses "
+            f"cautious default gates. For the full gain run: gramtable calibrate {reader.path} --model THAT_MODEL",
+            stacklevel=3,
+        )
+    size = llama.n_vocab()
+    stops = [token for token in range(size) if llama_cpp.llama_vocab_is_eog(llama._model.vocab, token)]
+    memory = logit_memory(table, calibration, size, stops, names, strength)
+    can_roll_back = not (llama._is_recurrent or llama._is_hybrid)
+    drafter = Drafter(memory) if "drafting" in names and can_roll_back else None
+    return _LlamaAttachment(llama, memory, drafter, "known" in as_list(prefetch))
+
+
+class _LlamaAttachment(Attachment):
+    """Corrects llama.cpp's own buffer of logits, so that its samplers, grammars and log-probabilities all see them.
+
+    A logits processor would come too late to hide reads, and would be shown a draft's unchecked tokens.
+    """
+
+    def __init__(self, llama: Any, memory: Memory, drafter: Drafter | None, prefetch: bool) -> None:
+        self._memory, self._drafter, self._prefetch = memory, drafter, prefetch
+        self._pacer = Pacer(*_ESTIMATED_COST)
+        self._drafted = 0  # tokens at the end of the next batch
+        super().__init__(llama)
+
+    def _install(self, changes: ExitStack) -> None:
+        llama = self._model
+        changes.enter_context(overridden(llama._ctx, decode=functools.partial(self._decode, llama._ctx.decode)))
+        if self._drafter:
+            generate = functools.partial(self._generate, self._drafter, llama.generate)
+            changes.enter_context(overridden(llama, generate=generate, draft_model=None))
+        self._forget_logits()
+        changes.callback(self._forget_logits)
+
+    def _forget_logits(self) -> None:
+        """Keeps a repeated prompt from being answered with the logits of before the change."""
+        self._model._requires_eval = True
+
+    def _decode(self, decode: Callable[[Any], None], batch: Any) -> None:
+        llama, size, wanted = self._model, batch.n_tokens(), batch.batch.logits
+        # Not by `logits_all`, which would also compute and keep logits for the whole prompt.
+        for place in range(max(0, size - 1 - self._drafted), size):
+            wanted[place] = True
+        self._drafted = 0
+        if not self._memory.methods:
+            return decode(batch)
+        earlier = llama.input_ids[max(0, llama.n_tokens - CONTEXT_TOKENS) : llama.n_tokens]
+        tokens = np.concatenate([earlier, batch.batch.token[:size]], dtype=np.int64)
+        contexts = tokens[None] if size == 1 else contexts_at(tokens, len(earlier) + np.flatnonzero(wanted[:size]))
+        step = self._memory.begin(contexts, prefetch=self._prefetch)
+        decode(batch)
+        return step.apply(np.ctypeslib.as_array(llama._ctx.get_logits(), (len(contexts), self._memory.vocab_size)))
+
+    def _generate(self, drafter: Drafter, generate: Callable[..., Any], *args: Any, **options: Any) -> Any:
+        """Drafts unless the caller has processors or criteria, which would be shown a draft's unchecked tokens."""
+        is_plain = len(args) < 2 and not options.get("logits_processor") and not options.get("stopping_criteria")
+        self._model.draft_model = (
+            functools.partial(self._draft, Drafts(drafter, self._pacer, True)) if is_plain else None
+        )
+        return generate(*args, **options)
+
+    def _draft(self, draft: Drafts, tokens: Array) -> Array:
+        llama = self._model
+        drafted = draft(tokens, min(llama.n_ctx(), llama.n_tokens + llama.n_batch) - len(tokens))
+        self._drafted = len(drafted)
+        return np.array(drafted, np.intc)

@@ -1,0 +1,1 @@
+"""The adapter for vLLM: a logits processor that its workers load."""

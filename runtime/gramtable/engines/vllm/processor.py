@@ -1,0 +1,101 @@
+"""The memory as vLLM's logits processor."""
+
+import functools
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+import torch
+from vllm.v1.worker.gpu.sample.logits_processor import LogitsProcessor
+
+from gramtable.decoding.contexts import CONTEXT_TOKENS, as_contexts
+from gramtable.decoding.logit_memory import added_tokens, calibration_named, default_methods, logit_memory
+from gramtable.decoding.memory import checked_strength
+from gramtable.engines.vllm.settings import settings_in, strength_of
+from gramtable.phrases.table import Table
+from gramtable.pretrained.tokenizer import is_same_tokenizer, load_tokenizer, plain_tokenizer
+from gramtable.storage.handle import reader_of
+from gramtable_schemas.arrays import Array
+from gramtable_schemas.errors import Error
+from gramtable_schemas.keys import BOUNDARY
+
+_METHODS = ("continuations", "recall", "back_off")
+_BASES: Any = (LogitsProcessor,)
+# A vLLM that still has its older runner falls back to it, as on a CPU, and then accepts only that runner's class.
+if find_spec("vllm.v1.sample.logits_processor"):
+    from vllm.v1.sample import logits_processor as older
+
+    _BASES += (older.LogitsProcessor,)
+
+
+@functools.cache
+def _open_once(path: str, dram: int | str) -> Table:
+    return Table(path, dram=dram, gpu=0)
+
+
+class VLLMLogitsProcessor(*_BASES):  # type: ignore[misc]
+    """Reads each row's tokens from vLLM at every step, so requests may join, leave, move and be preempted."""
+
+    def __init__(self, vllm_config: Any, requests: Any, _is_pin_memory: bool = False) -> None:
+        settings, model = settings_in(vllm_config), vllm_config.model_config
+        reader = reader_of(table := _open_once(settings.table, settings.dram))
+        if not is_same_tokenizer(plain_tokenizer(reader.tokenizer_json()), load_tokenizer(model.tokenizer)):
+            raise Error(
+                f"The model '{model.model}' has another tokenizer than '{reader.tokenizer.model}', for which "
+                f"{reader.path} was built. Use a model with that tokenizer, or build a table for this one."
+            )
+        methods = settings.methods or default_methods(reader)
+        if not set(methods) <= set(_METHODS):
+            raise Error(f"In vLLM the methods are {', '.join(_METHODS)}, not {', '.join(methods)}.")
+        calibration = calibration_named(settings.model or model.model, reader)
+        stops = [token for token, is_special in added_tokens(reader).items() if is_special]
+        self._memory_for = functools.cache(lambda size: logit_memory(table, calibration, size, stops, methods))
+        self._memory_for(model.get_vocab_size())  # now, so that no request waits for it
+        self._requests, self._default_strength = requests, checked_strength(settings.strength)
+        self._strengths = np.zeros(vllm_config.scheduler_config.max_num_seqs, np.float32)  # by slot
+        self._older_rows: dict[int, tuple[float, list[int], list[int]]] = {}
+
+    @classmethod
+    def validate_params(cls, sampling_params: Any) -> None:
+        strength_of(sampling_params, 0)
+
+    def add_request(self, req_idx: int, sampling_params: Any) -> bool:
+        self._strengths[req_idx] = strength = strength_of(sampling_params, self._default_strength)
+        return strength > 0
+
+    def apply(self, logits: torch.Tensor, ctx: Any = None) -> torch.Tensor:
+        if ctx is None:
+            self._correct(logits, *self._older_contexts(len(logits)))
+        elif self._strengths[ctx.idx_mapping_np].any():
+            self._correct(logits, *self._contexts(ctx))
+        return logits
+
+    def _correct(self, logits: torch.Tensor, contexts: Array, strengths: Array) -> None:
+        contexts[strengths == 0] = BOUNDARY  # nothing matches there, so nothing is read
+        self._memory_for(logits.shape[1]).begin(contexts, prefetch=False, strengths=strengths).apply(logits)
+
+    def _contexts(self, ctx: Any) -> tuple[Array, Array]:
+        """Fetches each row's latest tokens in one copy. A draft's are not in the history, but in the rows before."""
+        history, slots = self._requests.all_token_ids.gpu, ctx.expanded_idx_mapping[:, None]
+        distances = torch.arange(CONTEXT_TOKENS - 1, -1, -1, device=slots.device)
+        places, rows = ctx.pos[:, None] - distances, torch.arange(len(slots), device=slots.device)[:, None] - distances
+        committed = history[slots, places.clamp(0, history.shape[1] - 1)]
+        tokens = torch.where(distances <= ctx.expanded_local_pos[:, None], ctx.input_ids[rows.clamp_min(0)], committed)
+        fetched = torch.cat([slots, tokens.masked_fill(places < 0, BOUNDARY)], dim=1).cpu().numpy()
+        return fetched[:, 1:], self._strengths[fetched[:, 0]]
+
+    # The rest is for the older runner.
+
+    def is_argmax_invariant(self) -> bool:
+        return False
+
+    def update_state(self, batch_update: Any) -> None:
+        def row(params: Any, prompt: list[int] | None, output: list[int]) -> tuple[float, list[int], list[int]]:
+            return strength_of(params, self._default_strength), prompt or [], output  # vLLM goes on filling `output`
+
+        older.process_dict_updates(self._older_rows, batch_update, row)
+
+    def _older_contexts(self, count: int) -> tuple[Array, Array]:
+        rows = [self._older_rows.get(number, (0, [], [])) for number in range(count)]
+        contexts = as_contexts([prompt[-CONTEXT_TOKENS:] + output[-CONTEXT_TOKENS:] for _, prompt, output in rows])
+        return contexts, np.array([strength for strength, _, _ in rows], np.float32)
