@@ -10,7 +10,7 @@ from typing import Any
 
 import gramtable
 from benchmarks.common import build_seconds
-from gramtable.engines.transformers.architecture import overridden
+from gramtable.engines.attachment import overridden
 from gramtable.storage.handle import reader_of
 from gramtable_pipeline.calibration.fitting import calibrate
 from gramtable_pipeline.cli.output import progress

@@ -84,6 +84,13 @@ def test_half_precision(folder_with_projection, model, on_device, device, ids, d
             close(on_device(ids.to(device), labels=ids.to(device)).loss, expected, 0.03)
 
 
+def test_the_same_call_gives_the_same_bits(stored_folder, on_device, device, tokenizer):
+    ids = tokenizer([QUESTION] * 8, return_tensors="pt")["input_ids"].to(device)
+    with gramtable.open(stored_folder / "passage-table") as table, gramtable.attach(on_device, table):
+        first, *others = (on_device(ids).logits for _ in range(20))
+    assert all(torch.equal(first, other) for other in others)
+
+
 def test_gradients(table, model, on_device, ids):
     for each in (model, on_device):
         with gramtable.attach(each, table), torch.enable_grad():

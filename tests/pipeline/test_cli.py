@@ -10,6 +10,7 @@ import torch
 
 import gramtable
 from gramtable_pipeline.builds.kinds import KINDS
+from gramtable_pipeline.models import causal
 from gramtable_pipeline.spark.java import java_home
 from gramtable_schemas.stages import NAMES
 from tests.support import tiny
@@ -96,3 +97,22 @@ def test_spark_submit_runs_some_stages_and_the_command_does_the_rest(texts, toke
     with gramtable.open(tmp_path / "table") as table:
         assert json.loads(rest.stdout)["entries"] == len(table)
         assert_same(table, NaiveTable(passages_of(tokenizer, texts[:15])))
+
+
+def test_commands_take_a_device_and_a_dtype(cli, table_folder, corpus, tmp_path, monkeypatch):
+    loaded, load = [], causal.load_model
+    monkeypatch.setattr(causal, "load_model", lambda *given: loaded.append(load(*given)) or loaded[-1])
+    for options in ((), ("--dtype", "bfloat16", "--device", "cpu")):
+        cli("generate", table_folder, "Return the", "--max-new-tokens", 1, *options)
+    assert [str(model.dtype) for model in loaded] == ["torch.float32", "torch.bfloat16"]
+    building = "build", "--input", corpus, "--out", tmp_path / "table"
+    for command in (("generate", table_folder, "The"), ("calibrate", table_folder), building):
+        for device in ("gpu", "cuda:99", "meta"):
+            assert f"The device '{device}' can't be used" in cli(*command, "--device", device, status=1).err
+    assert not (tmp_path / "table").exists()
+
+
+def test_a_chats_reply_is_on_its_own_line(cli, table_folder):
+    lines = cli("generate", table_folder, "Why?", "--chat", "--max-new-tokens", 4).out.splitlines()
+    assert lines[2].split() == ["Why?", "Why?"]
+    assert lines[3].strip()

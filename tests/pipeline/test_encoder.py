@@ -3,9 +3,12 @@ import pytest
 import torch
 from sentence_transformers import SentenceTransformer
 
+import gramtable
+from gramtable.pretrained.encoder import check_same_encoder, key_vectors, load_encoder
 from gramtable_pipeline.config import EmbedConfig
 from gramtable_pipeline.models import precision
 from gramtable_pipeline.models.encoder import encode
+from tests.support import tiny
 
 
 @pytest.mark.parametrize(("name", "cosine"), [("float32", 0.999999), ("bfloat16", 0.999), ("int8", 0.99)])
@@ -35,3 +38,19 @@ def test_a_phrase_of_whitespace_has_a_vector(encoder_folder):
 def test_a_precision_that_the_cpu_lacks_is_widened(monkeypatch, features, expected):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: dict.fromkeys(features, True))
     assert [precision.supported(name, "cpu") for name in ("float32", "bfloat16", "int8")] == expected
+
+
+def test_an_encoder_that_is_stored_in_bfloat16_runs_in_float32(tokenizer, texts, tmp_path):
+    folder = str(tiny.save(tmp_path, tiny.encoder().bfloat16(), tokenizer))
+    phrases = [text[:40] for text in texts[:20]]
+    expected = SentenceTransformer(folder, model_kwargs={"dtype": "float32"}).encode(phrases, normalize_embeddings=True)
+    np.testing.assert_allclose(encode(EmbedConfig(folder, precision="float32"), phrases, "cpu"), expected, atol=1e-6)
+    np.testing.assert_allclose(key_vectors(load_encoder(folder), phrases), expected, atol=1e-6)
+
+
+def test_vectors_that_were_computed_in_bfloat16_are_still_known_for_the_encoders(encoder_folder, tokenizer, tmp_path):
+    half = load_encoder(str(tiny.save(tmp_path, tiny.encoder().bfloat16(), tokenizer)))
+    check_same_encoder(half, 0.995, "table", "name")
+    for encoder, cosine in ((half, 0.9), (load_encoder(str(encoder_folder)), 0.995)):
+        with pytest.raises(gramtable.Error, match="gives others"):
+            check_same_encoder(encoder, cosine, "table", "name")

@@ -18,7 +18,7 @@ from gramtable_pipeline.store import shards
 from gramtable_schemas.postings import decode_entries
 from gramtable_schemas.varints import encode_varints
 from gramtable_schemas.words import WORD, pair_key, word_key
-from tests.support.files import flip_bit
+from tests.support.files import flip_bit, write_jsonl
 
 BUILT = "The lighthouse of Skerrow was built in 1874."
 STEPS = "Its granite tower has 212 steps."
@@ -282,3 +282,16 @@ def test_the_commands_show_where_it_came_from(cli, folder, tmp_path):
     assert {name: own["f1"] for name, own in variants.items()} == {"bare": 0, "memory": 1, "passage in the prompt": 0}
     questions.write_text('{"question": "Who?"}')
     assert "'Who?' has no answer" in cli("eval", folder, "--questions", questions, status=1).err
+
+
+@pytest.mark.long
+def test_a_quotation_goes_on_through_a_phrase_that_many_passages_share(build, model, tokenizer, texts, tmp_path):
+    stock = "To solve this, we use a new way that is called"
+    notes = [
+        f"{word} numbers drift. {stock} {word}ify and it works." for word in ("Ash", "Elm", "Fir", "Oak", "Yew", "Box")
+    ]
+    folder = build(write_jsonl(tmp_path / "notes.jsonl", [*notes, *texts[:20]]), tmp_path / "table", SETTINGS[0])
+    with gramtable.open(folder) as table, gramtable.attach(model, table, methods="recall"):
+        for note in notes:
+            ids = torch.tensor([tokenizer(note[: note.index(" that is")])["input_ids"]])
+            assert tokenizer.decode(model.generate(ids, max_new_tokens=30)[0]).startswith(note)

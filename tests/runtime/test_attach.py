@@ -192,7 +192,7 @@ def test_leaving_the_block_restores_the_model_even_after_an_error(model, table, 
     with pytest.raises(gramtable.Error, match="inputs_embeds"), gramtable.attach(model, table):
         model(inputs_embeds=torch.zeros(1, 2, 32))
     assert set(vars(model)) == attributes
-    assert not any(module._forward_pre_hooks or module._forward_hooks for module in model.modules())
+    assert not any("forward" in vars(module) for module in model.modules())
     assert torch.equal(model(ids).logits, before)
 
 

@@ -1,8 +1,16 @@
+from collections import Counter
+from itertools import islice
+
+import numpy as np
 import pytest
 import torch
+from scipy.stats import chisquare
 from transformers import DynamicCache, GenerationConfig, SynthIDTextWatermarkingConfig
 
 import gramtable
+from gramtable.decoding.drafter import MOST_DRAFTED, Drafter, Drafts, _longest_match
+from gramtable.decoding.logit_memory import logit_memory
+from gramtable.decoding.pacing import Pacer
 from tests.support import tiny
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*is not calibrated")
@@ -55,7 +63,6 @@ def test_drafts_save_steps_and_stop_where_decoding_would(model, table, ids):
     [
         (2, {}),
         (1, {"num_beams": 2}),
-        (1, {"do_sample": True}),
         (1, {"use_cache": False}),
         (1, {"cache_implementation": "static"}),
         (1, {"past_key_values": DynamicCache()}),
@@ -67,3 +74,85 @@ def test_drafts_save_steps_and_stop_where_decoding_would(model, table, ids):
 def test_a_call_that_cant_be_drafted_runs_as_usual(model, table, ids, rows, options):
     with gramtable.attach(model, table, methods=("continuations", "drafting")):
         assert counted(model, ids[:rows], max_new_tokens=12, **options)[1] == 12
+
+
+def test_sampling_keeps_its_distribution_and_its_seed(model, table, tokenizer):
+    """The prompt repeats itself, so two tokens are drafted. Their exact distribution is worked out without drafts."""
+    prompt, runs = torch.tensor([tokenizer(" of the message" * 8 + " of")["input_ids"]]), 300
+    options = {"do_sample": True, "top_k": 3, "temperature": 3.0, "max_new_tokens": 3, "eos_token_id": None}
+    expected = {(): 1.0}
+    with gramtable.attach(model, table):
+        for _ in range(2):
+            tops = {start: model(torch.tensor([[*prompt[0], *start]])).logits[0, -1].topk(3) for start in expected}
+            expected = {
+                (*start, token): expected[start] * share
+                for start, top in tops.items()
+                for token, share in zip(top.indices.tolist(), (top.values / 3).softmax(0).tolist(), strict=True)
+            }
+    with gramtable.attach(model, table, methods=("continuations", "vectors", "back_off", "drafting")):
+        torch.manual_seed(0)
+        outputs, steps = zip(*(counted(model, prompt, **options) for _ in range(runs)), strict=True)
+        torch.manual_seed(0)
+        assert all(torch.equal(model.generate(prompt, **options), output) for output in outputs[:10])
+    seen, shares = Counter(tuple(output[0, -3:-1].tolist()) for output in outputs), np.array(list(expected.values()))
+    assert seen.keys() <= expected.keys()
+    assert chisquare([seen[pair] for pair in expected], runs * shares / shares.sum()).pvalue > 0.001
+    assert {1, 2, 3} == set(steps)
+
+
+def test_a_quotation_is_drafted_from_its_passage_in_a_few_steps(model, stored_folder, tokenizer, texts):
+    tokens = max(tokenizer(texts)["input_ids"], key=len)[:90]
+    with (
+        gramtable.open(stored_folder / "passage-table") as table,
+        gramtable.attach(model, table, methods=("recall", "drafting")),
+    ):
+        output, steps = counted(model, torch.tensor([tokens[:30]]), max_new_tokens=60)
+    assert output[0].tolist() == tokens
+    assert steps <= 3
+
+
+def test_the_longest_match_is_that_of_a_plain_search():
+    random = np.random.default_rng(0)
+    for _ in range(200):
+        tokens = random.integers(random.integers(1, 4), size=random.integers(0, 80)).tolist()
+        matches = [
+            (length, end)
+            for end in range(len(tokens))
+            for length in range(1, min(end, 32) + 1)
+            if tokens[end - length : end] == tokens[-length:]
+        ]
+        length, end = max(matches, default=(0, None))
+        assert _longest_match(np.array(tokens, np.int64)) == (length, tokens[end] if length else -1)
+
+
+@pytest.fixture
+def prompt_drafter(table):
+    """Has no trust in the table, so it drafts from the text alone."""
+    return Drafter(logit_memory(table, None, tiny.VOCAB_SIZE, [], (), strength=0))
+
+
+def test_a_longer_match_in_the_prompt_gets_a_longer_draft(prompt_drafter):
+    text, lengths = np.arange(100, 200), []
+    for matched in (0, 1, 4, 12, 32):
+        drafted = Drafts(prompt_drafter, Pacer(0.2, 0.05), False)(np.r_[text, 7, text[:matched]], MOST_DRAFTED)
+        assert drafted == text[matched:][: len(drafted)].tolist()
+        lengths.append(len(drafted))
+    assert lengths[0] == lengths[1] == 0 < lengths[2] < lengths[3] < lengths[4]
+    assert [token for token, _ in islice(prompt_drafter.guesses(np.r_[1, 2, 3, 9, 2, 4, 1, 2]), 1)] == [3]
+
+
+def test_guesses_that_keep_failing_end_the_drafts(prompt_drafter):
+    drafts, text, lengths = Drafts(prompt_drafter, Pacer(0.2, 0.05), False), [1, 2, 3, 4, 99], []
+    for stranger in range(100, 140):
+        lengths.append(len(drafts(np.array(text := [*text, 1, 2, 3, 4]), MOST_DRAFTED)))
+        text.append(stranger)
+    assert lengths[0] > 0 == lengths[-1]
+
+
+def test_the_pacer_learns_what_each_length_costs():
+    pacer, chances = Pacer(0.1, 0.01), [0.6, 0.4, 0.2, 0.1]
+    assert pacer.best_length(chances) == 4
+    for drafted, seconds in ((0, 1.0), (4, 2.2), (4, 50.0), (3, 2.1)):
+        pacer.record(drafted, seconds)
+    assert pacer.best_length(chances) == 2
+    assert pacer.best_length([0.1]) == pacer.best_length([]) == 0

@@ -107,7 +107,7 @@ def test_ngm_follows_its_formula_with_no_table(ids):
         close(changes[end], 0.1 * sum(gated(hidden, mean) for mean in means), 1e-6)
     assert changes.abs().max() > 1e-3
     with gramtable.attach(model, methods="ngm"):
-        assert [number for number, layer in enumerate(model.model.layers) if layer._forward_hooks] == [1, 3]
+        assert [number for number, layer in enumerate(model.model.layers) if "forward" in vars(layer)] == [1, 3]
 
 
 @pytest.mark.parametrize("selection", ["longest", "weighted"])

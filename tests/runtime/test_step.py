@@ -10,6 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import gramtable
 from gramtable.decoding.contexts import contexts_at
 from gramtable.decoding.continuations import Continuations
+from gramtable.decoding.logit_memory import default_methods, logit_memory
 from gramtable.decoding.memory import Memory
 from gramtable.decoding.step import Method
 from gramtable.decoding.vectors import all_slots, locate_rows, longest_slots, read_rows
@@ -170,3 +171,18 @@ def test_a_new_method_is_one_class_and_one_line(model, table, ids, monkeypatch):
     with gramtable.attach(model, table, methods=("continuations", "ban_repeats")):
         banned = model(ids).logits.isinf()
     assert torch.equal(banned, torch.nn.functional.one_hot(ids, VOCAB_SIZE).bool())
+
+
+@pytest.mark.parametrize("as_tensor", [False, True])
+def test_each_sequence_may_have_its_own_strength(stored_folder, tokenizer, as_tensor):
+    tokens = tokenizer("Question: When was the lighthouse of Skerrow built?\nAnswer:")["input_ids"]
+    strengths, bare = np.array([0, 0.3, 1, 2], np.float32), np.random.default_rng(0).normal(size=600).astype(np.float32)
+    with gramtable.open(stored_folder / "passage-table") as table:
+        reader = reader_of(table)
+        memory = logit_memory(table, reader.generation.calibrations()[0], 600, [0, 1], default_methods(reader))
+        logits = np.tile(bare, (4, 1))
+        with torch.enable_grad():  # a tensor that needs gradients takes the way of one on a device
+            logits = torch.tensor(logits, requires_grad=True).clone() if as_tensor else logits
+            memory.begin([tokens] * 4, strengths=strengths).apply(logits)
+        expected = [gramtable.logits_processor(table, strength=float(own))(tokens, bare) for own in strengths]
+    np.testing.assert_allclose(logits.detach() if as_tensor else logits, expected, atol=1e-4)

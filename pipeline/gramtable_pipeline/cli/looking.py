@@ -127,7 +127,7 @@ def _export_lookup_cache(arguments: argparse.Namespace) -> Result:
     out, budget = _outside_table(arguments), parse_size(arguments.max_size or _LOOKUP_CACHE_SIZE, "--max-size")
     with gramtable.open(arguments.table, dram=0) as table:
         phrases, size = export_lookup_cache(reader_of(table), out, budget), out.stat().st_size
-    text = f"Wrote {phrases:,} phrases, {format_size(size)}, to {out}. Give it to llama-server after: --spec-type ngram-cache -lcs"
+    text = f"Wrote {phrases:,} phrases, {format_size(size)}, to {out}."
     return {"out": str(out), "phrases": phrases, "bytes": size}, text
 
 

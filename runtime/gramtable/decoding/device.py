@@ -31,8 +31,15 @@ class Candidates(NamedTuple):
 
     def log_growth(self, changes: torch.Tensor) -> torch.Tensor:
         """Computes the log of the factor by which the changes raise each position's sum of probabilities."""
-        growth = changes.new_ones(self.size).index_add_(0, self.positions, self.probabilities * changes.expm1())
+        growth = _sums(changes.new_ones(self.size), self.positions, self.probabilities * changes.expm1())
         return growth.clamp_min(LEAST_GROWTH).log()
+
+
+def _sums(starts: torch.Tensor, owners: torch.Tensor, values: torch.Tensor, sign: int = 1) -> torch.Tensor:
+    """Adds values to their owners. CUDA does so in any order, which float64 hides, so that all workers sample alike."""
+    if starts.is_cuda:
+        return starts.double().index_add_(0, owners, values.double(), alpha=sign).float()
+    return starts.index_add_(0, owners, values, alpha=sign)
 
 
 def candidates_of(evidence: Evidence, trust: Array, log_probs: torch.Tensor) -> Candidates:
@@ -40,7 +47,7 @@ def candidates_of(evidence: Evidence, trust: Array, log_probs: torch.Tensor) -> 
     known = upload(np.column_stack([evidence.features, trust[evidence.positions], evidence.ceilings]), log_probs.device)
     positions, log_probs = upload(evidence.positions, log_probs.device), log_probs.clamp_min(LEAST_LOG_PROB)
     probabilities = log_probs.exp()
-    rest = log_probs.new_full((len(trust),), 1 + LEAST_REST).index_add_(0, positions, probabilities, alpha=-1)
+    rest = _sums(log_probs.new_full((len(trust),), 1 + LEAST_REST), positions, probabilities, -1)
     inputs = torch.cat([known[:, :-2], log_probs[:, None], rest.log_().take(positions)[:, None]], 1)
     return Candidates(inputs, probabilities, positions, known[:, -2], known[:, -1], len(trust))
 
@@ -73,6 +80,6 @@ def mix_on_device(logits: torch.Tensor, offers: Offers) -> None:
     log_probs = logits[positions].log_softmax(1)[owners, tokens]
     is_allowed, log_probs = log_probs > MASKED, log_probs.clamp_min(MASKED)
     shares = (log_weights + says[owners] * log_probs).exp() * is_allowed
-    totals = floors.clamp_min(torch.finfo(odds.dtype).tiny).index_add(0, owners, shares)
+    totals = _sums(floors.clamp_min(torch.finfo(odds.dtype).tiny), owners, shares)
     changes = (shares / totals[owners] * odds[owners] / log_probs.exp()).log1p()
     logits.view(-1).index_add_(0, positions[owners] * logits.shape[1] + tokens, changes * strengths[owners])

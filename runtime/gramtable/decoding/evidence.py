@@ -50,7 +50,7 @@ def gather_evidence(step: Step) -> Evidence:
 
 
 @kernel
-def _block_of(number: int, offsets: Ints) -> int:
+def block_of(number: int, offsets: Ints) -> int:
     """Finds the last place in the ascending `offsets` that holds at most `number`, or -1."""
     low, high = 0, len(offsets)
     while low < high:
@@ -65,7 +65,7 @@ def blocks_of(ids: Ints2D, record_offsets: Ints, first_block: int) -> Array:
     blocks, count = np.empty(ids.size, np.int64), 0
     for phrase in ids.flat:
         if 0 <= phrase < record_offsets[-1]:
-            blocks[count] = first_block + _block_of(phrase, record_offsets)
+            blocks[count] = first_block + block_of(phrase, record_offsets)
             count += 1
     return np.unique(blocks[:count])
 
@@ -83,8 +83,8 @@ def _record_span(
     phrase: int, blocks: Bytes2D, rows: Ints, numbers: Ints, offsets: Ints, first_block: int
 ) -> tuple[int, int, int]:
     """Finds a phrase's record: its row in `blocks`, and its start and end there. `numbers` are those of the `rows`."""
-    block = _block_of(phrase, offsets)
-    listed = _block_of(first_block + block, numbers)
+    block = block_of(phrase, offsets)
+    listed = block_of(first_block + block, numbers)
     if not (0 <= block < len(offsets) - 1 and 0 <= listed < len(rows) and numbers[listed] == first_block + block):
         raise Malformed("its index names a phrase that has no continuations")
     row = rows[listed]

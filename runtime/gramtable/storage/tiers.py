@@ -113,14 +113,15 @@ class Tiers:
 
     def gather(self, numbers: list[int]) -> None:
         """Makes one submission of blocks that are needed now, but will be read by several calls."""
-        if self._flights:
-            self._land_if_needed(numbers)
         with self._lock:
-            absent = self._policy.absent(numbers)
+            flying = self._flying()
+            absent = [number for number in self._policy.absent(numbers) if number not in flying]
             if not 0 < len(absent) <= min(FLIGHT_BLOCKS, self._policy.room):
                 return
             self._start(absent)
             self._counts["late"] += len(absent)
+        if len(self._flights) > _MOST_FLIGHTS:
+            self._land(_MOST_FLIGHTS)
 
     def _start(self, numbers: list[int]) -> None:
         self._flights.append(self.disk.start(numbers))
@@ -133,8 +134,12 @@ class Tiers:
         return flying
 
     def _land_if_needed(self, numbers: list[int]) -> None:
-        if not self._flying().isdisjoint(numbers):
-            self._land(0)
+        """Waits for the flights that hold these blocks and for those before them, but for no later one."""
+        needed = set(numbers)
+        for later, flight in enumerate(reversed(self._flights.copy())):
+            if not needed.isdisjoint(flight.numbers):
+                return self._land(later)
+        return None
 
     def _land(self, leaving: int, is_stall: bool = True) -> None:
         """Waits for all but the latest flights, and caches their blocks.

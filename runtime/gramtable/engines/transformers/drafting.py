@@ -86,6 +86,8 @@ def _can_draft(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> boo
     prompt = args[0] if args else kwargs.get("input_ids", kwargs.get("inputs"))
     if len(args) > 1 or not isinstance(prompt, torch.Tensor) or len(prompt) != 1:
         return False
+    if model.device.type == "meta":  # its first weights are offloaded, and transformers would move the draft there
+        return False
     if not model._supports_default_dynamic_cache() or any(DynamicCache(config=model.config).is_linear):
         return False  # a recurrent state may not take several tokens at once
     configs = (kwargs.get("generation_config"), model.generation_config)

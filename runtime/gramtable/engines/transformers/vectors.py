@@ -19,6 +19,7 @@ from gramtable.engines.transformers.hooks import ForwardPass, Hooks
 from gramtable.engines.transformers.ngm import gated_sum
 from gramtable.engines.transformers.setup import Setup
 from gramtable.storage.device import DeviceTier, Wanted, decode_rows, device_tier, upload
+from gramtable.storage.stores import RowStore
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.errors import Error, damaged
 
@@ -45,10 +46,12 @@ class VectorMap:
         """Returns the device's tier. The table holds it, so that closing the table frees the device."""
         return device_tier(memory.reader, self._store, self._device, len(self._store)) if self._has_tier else None
 
-    def absent(self, memory: Memory, slots: Array) -> Wanted:
-        """Locates the rows among `slots` that the device lacks."""
-        rows, tier = sorted(set(slots.tolist()) - {-1}), self._tier(memory)
-        return tier.locate(rows) if tier else Wanted(rows, rows, self._store.locate(np.array(rows, np.int64)))
+    def addresses(self, step: Step) -> tuple[RowStore, Array]:
+        """Locates each context's longest match's row, or gives -1 if it has none or the device holds it."""
+        slots = longest_slots(step)
+        if tier := self._tier(step.memory):
+            slots[~np.isin(slots, tier.locate(sorted(set(slots.tolist()) - {-1})).absent)] = -1
+        return self._store, locate_rows(self._store, slots).addresses
 
     def blocks(self, step: Step) -> list[int]:
         if self._is_at_once:
@@ -59,7 +62,8 @@ class VectorMap:
     def _locate(self, step: Step) -> tuple[Array, Rows | Wanted]:
         slots = self._slots(step)
         flat = slots if slots.ndim == 1 else slots.reshape(-1)
-        return slots, self.absent(step.memory, flat) if self._has_tier else locate_rows(self._store, flat)
+        tier = self._tier(step.memory)
+        return slots, tier.locate(sorted(set(flat.tolist()) - {-1})) if tier else locate_rows(self._store, flat)
 
     def mapped(self, step: Step) -> torch.Tensor | None:
         """Returns each position's mapped vector times the trust, or zeros if it has none. None if none has one."""
