@@ -10,7 +10,6 @@ from benchmarks.quality.common import Setup
 # The first builds the arXiv table, which the others use.
 PARTS = {
     "lora": lora.run,
-    "drafting": generation.drafting,
     "methods": perplexity.methods,
     "elsewhere": perplexity.elsewhere,
     "repetition": generation.repetition,

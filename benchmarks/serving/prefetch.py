@@ -1,6 +1,7 @@
 """Time added to each token of a model whose steps take about 2 ms, for each way of prefetching."""
 
 import shutil
+import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -32,6 +33,7 @@ class Setting(NamedTuple):
     prefetch: tuple[str, ...]
     poll: bool = False
     is_cold: bool = True
+    top_k: int = 4
 
 
 IN_DRAM, NO_PREFETCH = "all in DRAM", "SSD, no prefetch"
@@ -63,59 +65,64 @@ def small_model(table: Path, folder: Path) -> Any:
             optimizer.zero_grad()
         model.save_pretrained(folder)
         AutoTokenizer.from_pretrained(reader.tokenizer.model).save_pretrained(folder)
-        model = load_model(str(folder))
+        model = load_model(str(folder), "cpu")
         with mock.patch.object(views, "_STRENGTHS", (1.0,)):  # it must read vectors, whether or not they help it
             calibrate(model, reader, CalibrateConfig(16_384, EXIT_LAYER), step)
     return model
 
 
-def compare(model: Any, copies: dict[str, Path], passages: list[Array], layer: int | None) -> None:
-    models, tables = {"bare": model}, {}
+def compare(
+    model: Any, table: Path, settings: dict[str, Setting], passages: list[Array], layer: int | None, methods: Any = None
+) -> list[list[str]]:
+    models, tables, threads = {"bare": model}, {}, torch.get_num_threads()
     with ExitStack() as opened:
-        for name, (prefetch, poll, is_cold) in SETTINGS.items():
-            size = table_bytes(copies[name])
+        scratch = Path(opened.enter_context(tempfile.TemporaryDirectory(dir=table.parent)))
+        # Each has its own files, or one would warm the page cache for the next.
+        copies = {name: shutil.copytree(table, scratch / str(number)) for number, name in enumerate(settings)}
+        for name, (prefetch, poll, is_cold, top_k) in settings.items():
+            size = table_bytes(table)
             tables[name] = gramtable.open(copies[name], dram=size // 20 if is_cold else 2 * size, poll=poll)
             models[name] = twin_of(model)
             opened.enter_context(tables[name])
-            gramtable.attach(models[name], tables[name], layer=layer, prefetch=prefetch, exit_layer=EXIT_LAYER)
+            guessing = {"prefetch": prefetch, "exit_layer": EXIT_LAYER, "top_k": top_k}
+            gramtable.attach(models[name], tables[name], methods=methods, layer=layer, **guessing)  # type: ignore[arg-type]
 
         def chill() -> None:
-            for name in (name for name, setting in SETTINGS.items() if setting.is_cold):
+            for name in (name for name, setting in settings.items() if setting.is_cold):
                 evict_table(copies[name])
 
+        torch.set_num_threads(1)
+        opened.callback(torch.set_num_threads, threads)
+        before = {name: own.stats()["stall_seconds"] for name, own in tables.items()}
         seconds = step_seconds(models, [passage[None] for passage in passages], TURN, chill)
-        stats = {name: table.stats() for name, table in tables.items()}
+        stats = {name: own.stats() for name, own in tables.items()}
 
     stall, tokens = (seconds[NO_PREFETCH] - seconds[IN_DRAM]).mean(), sum(map(len, passages))
-    rows: list[tuple[str, ...]] = [
-        ("", "added us: median", "p99", "stall removed", "hit rate", "reads/token", "wasted", "waited us")
+    site = "at the end" if layer is None else f"after layer {layer}"
+    title = f"Injected {site}; a bare step is {1000 * np.median(seconds['bare']):.2f} ms"
+    rows = [
+        [title, "added us: mean", "median", "p99", "stall removed", "waited us", "hit rate", "reads/token", "wasted"]
     ]
     for name, figures in stats.items():
         added, beyond = 1e6 * (seconds[name] - seconds["bare"]), seconds[name] - seconds[IN_DRAM]
         removed = f"{1 - beyond.mean() / stall:.0%} +- {beyond.std() / len(beyond) ** 0.5 / stall:.0%}"
         read, late = figures["prefetch"]["read"] + figures["hits"]["ssd"], figures["hits"]["ssd"]
         rows.append(
-            (
+            [
                 name,
-                *(f"{value:.0f}" for value in np.percentile(added, [50, 99])),
+                *(f"{value:.0f}" for value in (added.mean(), *np.percentile(added, [50, 99]))),
                 "" if name in (IN_DRAM, NO_PREFETCH) else removed,
+                f"{1e6 * (figures['stall_seconds'] - before[name]) / tokens:.0f}",
                 f"{1 - late / sum(figures['hits'].values()):.0%}",
                 f"{read / tokens:.2f}",
                 f"{(figures['prefetch']['read'] - figures['prefetch']['used']) / max(read, 1):.0%}",
-                f"{1e6 * figures['stall_seconds'] / tokens:.0f}",
-            )
+            ]
         )
-    site = "at the end" if layer is None else f"after layer {layer}"
-    print(f"Injected {site}. A bare step takes {1000 * np.median(seconds['bare']):.2f} ms.\n{columns(rows)}")
+    return rows
 
 
 def run(table: Path, text: str, scratch: Path) -> None:
     calibrated = shutil.copytree(table, scratch / "table")
-    model = small_model(calibrated, scratch / "model")
-    # Each has its own files, or one would warm the page cache for the next.
-    copies = {name: shutil.copytree(calibrated, scratch / str(number)) for number, name in enumerate(SETTINGS)}
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
+    model, passages = small_model(calibrated, scratch / "model"), passages_of(table, text, TOKENS)[:DOCUMENTS]
     for layer in (None, 1):
-        compare(model, copies, passages_of(table, text, TOKENS)[:DOCUMENTS], layer)
-    torch.set_num_threads(threads)
+        print(columns(compare(model, calibrated, SETTINGS, passages, layer, ("continuations", "vectors", "back_off"))))

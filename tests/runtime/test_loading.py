@@ -40,7 +40,8 @@ def generated_logits(model, ids, **options):
     return torch.stack(output.logits)
 
 
-@pytest.mark.parametrize("options", [{}, pytest.param({"methods": "ngm"}, marks=pytest.mark.long)], ids=str)
+@pytest.mark.long
+@pytest.mark.parametrize("options", [{}, {"methods": "ngm"}], ids=str)
 def test_a_compiled_graph_is_not_reused_across_attaching_and_detaching(model, other, table, ids, options):
     torch.compiler.reset()
     torch.testing.assert_close(generated_logits(model, ids, **compiled()), bare := generated_logits(model, ids))
@@ -90,7 +91,9 @@ def test_a_dynamically_quantized_model(model, table, ids):
 
 def test_a_multimodal_wrapper_has_its_language_models_calibration(model, table, tokenizer, ids):
     vision = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
-    config = LlavaConfig(vision | {"model_type": "clip_vision_model", "image_size": 32}, model.config)
+    config = LlavaConfig(
+        vision_config=vision | {"model_type": "clip_vision_model", "image_size": 32}, text_config=model.config
+    )
     wrapper = LlavaForConditionalGeneration(config).eval()
     wrapper.model.language_model.load_state_dict(model.model.state_dict())
     wrapper.lm_head.load_state_dict(model.lm_head.state_dict())
@@ -111,6 +114,7 @@ def cut_padding(model):
     return model
 
 
+@pytest.mark.long
 def test_logits_that_are_narrower_than_the_head(model, other, table_copy, ids):
     with gramtable.open(table_copy) as table:
         calibration = calibrate(cut_padding(other), reader_of(table), CalibrateConfig(512), Activity("calibrate"))

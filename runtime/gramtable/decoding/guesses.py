@@ -14,7 +14,6 @@ from gramtable_schemas.arrays import Array
 from gramtable_schemas.blocks import BLOCK_BYTES
 
 _BLOCKS_PER_GUESS = 2  # the queue's bound, for each token that may be guessed
-_LEAST_SHARE = 0.1  # of 1 / top_k: a less likely token's reads cost more to submit than they can save
 
 
 class Guess(NamedTuple):
@@ -78,7 +77,7 @@ def _likeliest(
             total += math.exp(score - own[order[0]])
         for place in order[:top_k]:
             chosen[count], probabilities[count] = first + place, math.exp(own[place] - own[order[0]]) / total
-            count += probabilities[count] >= _LEAST_SHARE / top_k
+            count += 1
     kept = min(contexts.shape[1], CONTEXT_TOKENS - 1)
     following = np.empty((count, kept + 1), np.int64)
     for row in range(count):

@@ -12,7 +12,7 @@ from gramtable_schemas.calibration import Calibration, same_samples, sampled_pla
 from gramtable_schemas.errors import Error
 
 _ARCHITECTURES = {name: architecture for architecture, name in gguf.MODEL_ARCH_NAMES.items()}
-_LEAST_ERROR = 1e-12
+_LEAST_ERROR, _MOST_ERROR = 1e-9, 0.5  # relative; two bits leave about 0.3
 
 
 def check_vocabulary(llama: Any, reader: PhraseReader) -> None:
@@ -27,35 +27,30 @@ def check_vocabulary(llama: Any, reader: PhraseReader) -> None:
 
 
 def calibration_for(llama: Any, calibrations: list[Calibration]) -> Calibration | None:
-    """Finds the calibrations whose norms are the GGUF's, which no quantization touches, and takes the nearest."""
-    architecture = _ARCHITECTURES.get(llama.metadata.get("general.architecture"))
-    if not calibrations or architecture is None:
+    """Finds the calibration whose samples of the weights are nearest to the GGUF's, if they are near enough."""
+    name = llama.metadata.get("general.architecture")
+    if not calibrations or name not in _ARCHITECTURES:
         return None
     tensors = {tensor.name: tensor for tensor in gguf.GGUFReader(llama.model_path).tensors}
-    names = gguf.get_tensor_name_map(
-        architecture, int(llama.metadata[f"{gguf.MODEL_ARCH_NAMES[architecture]}.block_count"])
-    )
-    fitting = []
-    for calibration in calibrations:
-        own = {
-            names.get_name(name.replace("language_model.", ""), (".weight",)): samples
-            for name, samples in calibration.signature.items()
-        }
-        pairs = {name: (tensors[name], np.array(own[name])) for name in own.keys() & tensors.keys()}
-        norms = [
-            (_samples(tensor), samples) for name, (tensor, samples) in pairs.items() if name.endswith("norm.weight")
-        ]
-        # Gemma's norms are stored with the 1 that it adds to them.
-        if norms and all(same_samples(found, known) or same_samples(found, known + 1) for found, known in norms):
-            fitting.append((calibration, list(pairs.values())))
-    if len(fitting) > 1:
-        fitting.sort(key=lambda fit: _distance(fit[1]))
-    return fitting[0][0] if fitting else None
+    names = gguf.get_tensor_name_map(_ARCHITECTURES[name], int(llama.metadata[f"{name}.block_count"]))
+    distances = [_distance(calibration, tensors, names) for calibration in calibrations]
+    return calibrations[int(np.argmin(distances))] if min(distances) < np.inf else None
 
 
-def _distance(pairs: list[tuple[Any, Array]]) -> float:
-    """Averages the errors' logs, so that a matrix which conversion has reordered weighs no more than any other."""
-    return float(np.mean([np.log(np.square(_samples(tensor) - known).sum() + _LEAST_ERROR) for tensor, known in pairs]))
+def _distance(calibration: Calibration, tensors: dict[str, Any], names: Any) -> float:
+    """Is infinite unless the norms are equal, which no quantization touches, and some matrix is close."""
+    errors = []
+    for parameter, samples in calibration.signature.items():
+        name, known = names.get_name(parameter.replace("language_model.", ""), (".weight",)), np.array(samples)
+        if name not in tensors:
+            continue
+        found = _samples(tensors[name])
+        if len(tensors[name].shape) > 1:
+            errors.append(np.linalg.norm(found - known) / (np.linalg.norm(known) + _LEAST_ERROR) + _LEAST_ERROR)
+        elif name.endswith("norm.weight") and not (same_samples(found, known) or same_samples(found, known + 1)):
+            return np.inf  # Gemma's are stored with the 1 that it adds to them
+    # By their logs, so that a matrix which conversion has reordered does not drown the others.
+    return float(np.log(errors).mean()) if min(errors, default=1) < _MOST_ERROR else np.inf
 
 
 def _samples(tensor: Any) -> Array:

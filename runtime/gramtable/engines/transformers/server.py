@@ -30,7 +30,7 @@ def serve(model: str, host: str, port: int, options: Sequence[str], attach: Call
         loader: ModelLoader
 
         def run(self) -> None:
-            if self.loader.continuous_batching:
+            if self.generation_state._continuous_batching:
                 raise Error("The memory can't follow transformers' continuous batching. For that, serve with vLLM.")
             self.loader = _AttachingLoader(self.loader, attach)
             try:

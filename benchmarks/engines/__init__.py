@@ -1,0 +1,1 @@
+"""The memory and its drafts in each engine, beside the same engine without the table."""
