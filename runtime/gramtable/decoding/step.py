@@ -86,8 +86,8 @@ class Step:
 
     def prefetch(self) -> None:
         """Finds the phrases, and starts reading their records."""
-        if not self._has_asked:
-            self.reader.tiers.prefetch(self._blocks())
+        if not self._has_asked and (blocks := self._blocks()):
+            self.reader.tiers.prefetch(blocks)
 
     def _blocks(self) -> list[int]:
         self._has_asked, blocks = True, list[int]()

@@ -46,7 +46,7 @@ def overridden(model: Any, **attributes: Any) -> Iterator[None]:
         yield
     finally:
         for name in attributes:
-            del vars(model)[name]
+            vars(model).pop(name, None)  # the garbage collector ends nested ones in any order
         vars(model).update(own)
 
 

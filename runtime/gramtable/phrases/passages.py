@@ -58,6 +58,10 @@ class PassageReader:
         unknown = [key for key in keys if key not in self._entries]
         return self.posting_store.locate(self._addresses(unknown) >> FINGERPRINT_BITS).blocks if unknown else []
 
+    def remembered(self, keys: Sequence[int]) -> list[bytes]:
+        """Returns the entries of those keys that need no read."""
+        return list(filter(None, map(self._entries.get, keys)))
+
     def entries(self, keys: Sequence[int]) -> list[bytes]:
         """Reads the keys' postings, still encoded."""
         known = self._entries

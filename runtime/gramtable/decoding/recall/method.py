@@ -13,7 +13,7 @@ from gramtable.decoding.mixing import Offers, mix_logits
 from gramtable.decoding.recall.abbreviations import Mention, begun, long_forms_of, mention_in
 from gramtable.decoding.recall.answers import Answer, Excerpt, answer_to
 from gramtable.decoding.recall.prompts import MARKER, Form, Prompt, prompt_in, without_preamble
-from gramtable.decoding.recall.quotes import Quote, quote_in, quoted_by
+from gramtable.decoding.recall.quotes import Quote, is_ruled_out, quote_in, quoted_by
 from gramtable.decoding.recall.sentences import Question
 from gramtable.decoding.step import Method, Step
 from gramtable_schemas.keys import BOUNDARY
@@ -65,10 +65,10 @@ class Recall(Method):
             keys += quote.keys if quote else ()
             if mention and mention.abbreviation not in self._long_forms:
                 keys.append(mention.key)
-        return step.reader.require_passages().entry_blocks(keys)
+        return step.reader.require_passages().entry_blocks(keys) if keys else []
 
     def _read(self, step: Step) -> list[_Reading]:
-        readings, spelling = [], self._pieces.get
+        readings, spelling, passages = [], self._pieces.get, step.reader.require_passages()
         for tokens in step.kept_contexts.tolist():
             if BOUNDARY in tokens:
                 tokens = tokens[len(tokens) - tokens[::-1].index(BOUNDARY) :]
@@ -78,7 +78,9 @@ class Recall(Method):
                 prompt = None  # a long reply is pushing the question out, and each step would ask a shorter one
             if MARKER in pieces:
                 pieces = pieces[len(pieces) - pieces[::-1].index(MARKER) :]
-            readings.append(_Reading(tokens, prompt, quote_in(pieces), mention_in(pieces)))
+            if (quote := quote_in(pieces)) and is_ruled_out(quote, passages):
+                quote = None
+            readings.append(_Reading(tokens, prompt, quote, mention_in(pieces)))
         return readings
 
     def offers(self, step: Step) -> dict[int, Offer]:

@@ -55,8 +55,11 @@ def _keys_of(found: list[str]) -> list[int]:
 
 
 @kernel
-def _intersect(entries: Bytes, sizes: Ints) -> Array:
-    """Finds the passages that all these postings list. A key that is in too many lists none, and is passed over."""
+def _intersect(entries: Bytes, sizes: Ints) -> tuple[Array, int]:
+    """Finds the passages that all these postings list. A key that is in too many lists none, and is passed over.
+
+    Also counts them, or gives -1 if every key was passed over.
+    """
     shared, count, start = np.empty(len(entries), np.int64), -1, 0
     for size in sizes:
         numbers = number = shift = passage = place = kept = 0
@@ -72,11 +75,21 @@ def _intersect(entries: Bytes, sizes: Ints) -> Array:
                     shared[kept], kept, place = passage, kept + 1, place + 1
             numbers, number, shift = numbers + 1, 0, 0
         count, start = kept if numbers > 1 else count, start + size
-    return shared[: max(count, 0)]
+    return shared[: max(count, 0)], count
+
+
+def _shared_by(entries: list[bytes]) -> tuple[Array, int]:
+    return _intersect(np.frombuffer(b"".join(entries), np.uint8), np.array(list(map(len, entries)), np.int64))
 
 
 def passages_in_all(entries: list[bytes]) -> Array:
-    return _intersect(np.frombuffer(b"".join(entries), np.uint8), np.array(list(map(len, entries)), np.int64))
+    return _shared_by(entries)[0]
+
+
+def is_ruled_out(quote: Quote, reader: PassageReader) -> bool:
+    """Tells whether the keys that earlier steps have read already leave no passage. In new text they mostly do."""
+    entries = reader.remembered(quote.keys)
+    return ABSENT in entries or (len(entries) > 1 and _shared_by(entries)[1] == 0)
 
 
 def _candidates(quote: Quote, entries: list[bytes], reader: PassageReader) -> Array:

@@ -1,5 +1,6 @@
 """Puts a memory into each batch that a `Llama` decodes, and gives it a drafter."""
 
+import ctypes
 import functools
 import warnings
 from collections.abc import Callable
@@ -9,8 +10,8 @@ from typing import Any
 import llama_cpp
 import numpy as np
 
-from gramtable.decoding.contexts import CONTEXT_TOKENS, contexts_at
-from gramtable.decoding.drafter import Drafter, Drafts
+from gramtable.decoding.contexts import contexts_at
+from gramtable.decoding.drafter import MOST_DRAFTED, Drafter, Drafts
 from gramtable.decoding.logit_memory import default_methods, logit_memory
 from gramtable.decoding.memory import Memory, checked_strength
 from gramtable.decoding.pacing import Pacer
@@ -53,6 +54,12 @@ def attach_to_llama(llama: Any, table: Table | None, methods: Any, strength: flo
     return _LlamaAttachment(llama, memory, drafter, "known" in as_list(prefetch))
 
 
+@functools.lru_cache(MOST_DRAFTED)
+def _logits_at(address: int, rows: int, size: int) -> Array:
+    """Views llama.cpp's buffer. Making a view takes a tenth as long as the rest of a step."""
+    return np.frombuffer((ctypes.c_float * (rows * size)).from_address(address), np.float32).reshape(rows, size)
+
+
 class _LlamaAttachment(Attachment):
     """Corrects llama.cpp's own buffer of logits, so that its samplers, grammars and log-probabilities all see them.
 
@@ -79,19 +86,23 @@ class _LlamaAttachment(Attachment):
         self._model._requires_eval = True
 
     def _decode(self, decode: Callable[[Any], None], batch: Any) -> None:
-        llama, size, wanted = self._model, batch.n_tokens(), batch.batch.logits
+        llama, own = self._model, batch.batch
+        size = own.n_tokens
         # Not by `logits_all`, which would also compute and keep logits for the whole prompt.
-        for place in range(max(0, size - 1 - self._drafted), size):
-            wanted[place] = True
+        for place in range(max(0, size - 1 - self._drafted), size - 1):
+            own.logits[place] = True
         self._drafted = 0
-        if not self._memory.methods:
+        if not self._memory.methods or llama.n_tokens + size > len(llama.input_ids):  # past the context, it refuses
             return decode(batch)
-        earlier = llama.input_ids[max(0, llama.n_tokens - CONTEXT_TOKENS) : llama.n_tokens]
-        tokens = np.concatenate([earlier, batch.batch.token[:size]], dtype=np.int64)
-        contexts = tokens[None] if size == 1 else contexts_at(tokens, len(earlier) + np.flatnonzero(wanted[:size]))
+        tokens, first = llama.input_ids, llama.n_tokens
+        tokens[first : first + size] = own.token[:size]  # as `eval` is about to
+        contexts = (
+            tokens[None, : first + 1] if size == 1 else contexts_at(tokens, first + np.flatnonzero(own.logits[:size]))
+        )
         step = self._memory.begin(contexts, prefetch=self._prefetch)
         decode(batch)
-        return step.apply(np.ctypeslib.as_array(llama._ctx.get_logits(), (len(contexts), self._memory.vocab_size)))
+        address = ctypes.addressof(llama._ctx.get_logits().contents)
+        return step.apply(_logits_at(address, len(contexts), self._memory.vocab_size))
 
     def _generate(self, drafter: Drafter, generate: Callable[..., Any], *args: Any, **options: Any) -> Any:
         """Drafts unless the caller has processors or criteria, which would be shown a draft's unchecked tokens."""

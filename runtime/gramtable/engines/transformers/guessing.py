@@ -18,6 +18,8 @@ from gramtable_schemas.arrays import Array
 from gramtable_schemas.calibration import Calibration
 from gramtable_schemas.errors import Error
 
+_EXIT_WEIGHT = 0.3
+
 
 class Guessing(Method):
     """Guesses at an inner layer, and asks for the guessed phrases' records after the last."""
@@ -54,10 +56,10 @@ class Guessing(Method):
         step, (tokens, new, kept, _) = forward.step, forward.positions
         positions, candidates, estimates, *_ = step.once(gather_evidence)
         rows, columns = np.divmod(np.arange(len(tokens) * new)[kept], new)
-        if self._kind == "continuations":
-            scores = np.log(estimates, dtype=np.float32)
-        else:
-            scores = self._exit_scores(hidden.reshape(len(tokens), new, -1)[:, -1], rows[positions], candidates)
+        scores = np.log(estimates, dtype=np.float32)
+        if self._kind != "continuations":  # the table will have its say in the logits too
+            last = hidden.reshape(len(tokens), new, -1)[:, -1]
+            scores += _EXIT_WEIGHT * self._exit_scores(last, rows[positions], candidates)
         is_last = (columns == new - 1).astype(np.int64)
         step.results[self] = guess_next(step, positions, candidates, scores, is_last, self._top_k)
         return hidden
