@@ -21,31 +21,43 @@ from gramtable.engines.transformers.attach import attach_view, default_methods
 from gramtable.storage.handle import reader_of
 from gramtable_pipeline.evaluation.answering import prompt_for, replies_to, scored
 
-DOCUMENTS, TOKENS, TIMED_DOCUMENTS, ANSWER_TOKENS = 64, 192, 8, 10
+DOCUMENTS, TOKENS, TIMED_DOCUMENTS, TURN, ANSWER_TOKENS = 64, 192, 8, 8, 10
 
 
 def step(setup: Setup) -> list[Row]:
-    """Decodes and samples each token twice, without and with the memory, in random order."""
+    """Decodes and samples each run of a few tokens twice, without and with the memory, in random order."""
     llama, folder, shuffler = setup.llama(), setup.built("arxiv"), random.Random(0)
     llama._sampler, bare_decode = llama._init_sampler(temp=0), llama._ctx.decode
     rows = [["llama.cpp, a step", "Bare", "With the memory", "Cost, and its standard error"]]
-    for label, dram in {"The default DRAM": "256MiB", "DRAM at 5% of the table": table_bytes(folder) // 20}.items():
+    cases: dict[str, tuple[int | str, Any]] = {
+        "As opened by default": ("256MiB", None),
+        "The same without recall": ("256MiB", ("continuations", "back_off")),
+        "DRAM at 5% of the table, and the rest cold": (table_bytes(folder) // 20, None),
+    }
+    for label, (dram, methods) in cases.items():
         seconds: tuple[list[float], list[float]] = [], []
-        with gramtable.open(folder, dram=dram) as table, gramtable.attach(llama, table):
-            evict_table(folder)
+        with gramtable.open(folder, dram=dram) as table, gramtable.attach(llama, table, methods=methods):
+            if isinstance(dram, int):
+                evict_table(folder)
             for tokens in setup.openings("unseen", TIMED_DOCUMENTS, TOKENS):
-                for place, token in enumerate(tokens):
-                    for is_attached in shuffler.sample([False, True], 2):
-                        with nullcontext() if is_attached else overridden(llama._ctx, decode=bare_decode):
-                            llama.n_tokens, started = place, time.perf_counter()
-                            llama.eval([token])
-                            llama.sample()
-                            seconds[is_attached].append(time.perf_counter() - started)
+                for first, is_attached in (
+                    (n, way) for n in range(0, TOKENS, TURN) for way in shuffler.sample([0, 1], 2)
+                ):
+                    with nullcontext() if is_attached else overridden(llama._ctx, decode=bare_decode):
+                        seconds[is_attached].append(_seconds_per_token(llama, first, tokens[first : first + TURN]))
         bare, helped = np.array(seconds)
         added = (helped - bare) / bare.mean()
         cost = f"{added.mean():+.1%} ± {100 * added.std() / len(added) ** 0.5:.1f}"
         rows.append([label, f"{1000 * bare.mean():.2f} ms", f"{1000 * helped.mean():.2f} ms", cost])
     return rows
+
+
+def _seconds_per_token(llama: Any, first: int, tokens: list[int]) -> float:
+    llama.n_tokens, started = first, time.perf_counter()
+    for token in tokens:
+        llama.eval([token])
+        llama.sample()
+    return (time.perf_counter() - started) / len(tokens)
 
 
 @torch.no_grad()
