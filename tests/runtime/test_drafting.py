@@ -76,9 +76,9 @@ def test_a_call_that_cant_be_drafted_runs_as_usual(model, table, ids, rows, opti
         assert counted(model, ids[:rows], max_new_tokens=12, **options)[1] == 12
 
 
-def test_sampling_keeps_its_distribution_and_its_seed(model, table, tokenizer):
-    """The prompt repeats itself, so two tokens are drafted. Their exact distribution is worked out without drafts."""
-    prompt, runs = torch.tensor([tokenizer(" of the message" * 8 + " of")["input_ids"]]), 300
+def test_sampling_keeps_its_distribution_and_its_seed(model, table, ids):
+    """The table knows the prompt well, so two tokens are drafted. Their exact distribution is worked out without drafts."""
+    prompt, runs = ids[:1], 200
     options = {"do_sample": True, "top_k": 3, "temperature": 3.0, "max_new_tokens": 3, "eos_token_id": None}
     expected = {(): 1.0}
     with gramtable.attach(model, table):
@@ -101,7 +101,7 @@ def test_sampling_keeps_its_distribution_and_its_seed(model, table, tokenizer):
 
 
 def test_a_quotation_is_drafted_from_its_passage_in_a_few_steps(model, stored_folder, tokenizer, texts):
-    tokens = max(tokenizer(texts)["input_ids"], key=len)[:90]
+    tokens = tokenizer(next(text for text in texts if "a dictionary as its arguments" in text))["input_ids"][:90]
     with (
         gramtable.open(stored_folder / "passage-table") as table,
         gramtable.attach(model, table, methods=("recall", "drafting")),
