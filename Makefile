@@ -2,11 +2,12 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
+ENGINES := $(VENV)/.engines
 MASTER ?= local[*]
 SPARK_CONF ?= conf/spark-local.conf
 
-.PHONY: setup demo wikipedia arxiv test pins long-test install-test cluster-test fault-test gpu-test py-files lint format \
-	bench-build bench-wikitext bench-entities bench-entity-cost bench-serve bench-quality bench-recall bench-rows bench-states bench-neighbors bench-footprint constraints
+.PHONY: setup demo wikipedia arxiv test pins long-test install-test cluster-test fault-test engines-test vllm-test floor-test gpu-test py-files lint format \
+	bench-build bench-wikitext bench-entities bench-entity-cost bench-serve bench-quality bench-recall bench-engines bench-rows bench-states bench-neighbors bench-footprint constraints
 
 setup: $(READY)
 
@@ -17,6 +18,13 @@ $(READY): pyproject.toml constraints.txt
 	scripts/pip_install.sh $(VENV) torch==2.13.0
 	scripts/pip_install.sh $(VENV) -e '.[dev]'
 	scripts/ensure_java.sh $(VENV)
+	touch $@
+
+# llama.cpp is compiled, which takes some minutes. A native build crashes in its AMX kernels with GCC 12.
+# The quantizers go to a folder of their own, because transformers would import them in every process.
+$(ENGINES): $(READY)
+	CMAKE_ARGS='-DGGML_NATIVE=OFF -DLLAVA_BUILD=OFF' scripts/pip_install.sh $(VENV) -e '.[llama-cpp,serve]' psutil sentencepiece
+	scripts/pip_install.sh $(VENV) --no-deps --upgrade --target $(VENV)/quantizers bitsandbytes torchao
 	touch $@
 
 demo: $(READY)
@@ -55,6 +63,25 @@ cluster-test: $(READY)
 
 fault-test: $(READY)
 	$(BIN)/pytest -m faults
+
+engines-test: $(ENGINES)
+	PYTHONPATH=$(VENV)/quantizers $(BIN)/pytest -m engines tests/engines/test_quantized.py
+	$(BIN)/pytest -m engines tests/engines --ignore tests/engines/test_quantized.py
+
+# ENV is an environment of your own that has vLLM. gramtable and pytest are installed into it.
+vllm-test:
+	$(or $(ENV),$(error Give an environment with vLLM: make $@ ENV=folder))/bin/pip install --quiet -e '.[decode]' pytest
+	$(ENV)/bin/pytest -m vllm tests/vllm
+
+# The tests, on the lowest version of each dependency. States need a later transformers, and say so.
+FLOORS ?= out/floors
+floor-test:
+	$(PYTHON) -m venv --clear $(FLOORS)
+	grep -oE '"[a-z-]+>=[0-9.]+' pyproject.toml | tr -d '"' | sed 's/>=/==/' > $(FLOORS)/lowest.txt
+	$(FLOORS)/bin/pip install --quiet -c $(FLOORS)/lowest.txt torch==2.13.0
+	$(FLOORS)/bin/pip install --quiet -c $(FLOORS)/lowest.txt -e '.[dev]'
+	scripts/ensure_java.sh $(FLOORS)
+	OMP_NUM_THREADS=1 $(FLOORS)/bin/pytest -n 2 --dist loadfile -k 'not state and not conversation'
 
 # Needs no download and no Spark. ARGS=--compiled also times a compiled model, which takes some minutes.
 gpu-test: $(READY)
@@ -105,6 +132,10 @@ bench-quality: $(READY)
 bench-recall: $(READY)
 	$(BIN)/python -m benchmarks.recall $(or $(DATA),$(error Give the data: make $@ DATA=folder)) $(ARGS)
 
+# About an hour on two cores. Needs llama.cpp's own programs on the PATH. It shares bench-recall's tables.
+bench-engines: $(ENGINES)
+	$(BIN)/python -m benchmarks.engines $(or $(DATA),$(error Give the data: make $@ DATA=folder)) $(ARGS)
+
 # Needs Linux, 16 GB of memory and 14 GB free in out/.
 bench-rows: $(READY)
 	$(BIN)/python -m benchmarks.rows $(or $(INPUT),$(error Give a corpus and other text: make $@ INPUT=path TEXT=path)) $(TEXT)
@@ -120,4 +151,4 @@ bench-footprint: $(READY)
 
 # Pins what is installed now. A local version such as torch's +cpu is not on every index.
 constraints:
-	$(BIN)/pip freeze --exclude-editable --exclude wikiextractor --exclude engramdb-python --exclude duckdb --exclude tokengrams | sed 's/+.*//' > constraints.txt
+	PYTHONPATH=$(VENV)/quantizers $(BIN)/pip freeze --exclude-editable --exclude wikiextractor --exclude engramdb-python --exclude duckdb --exclude tokengrams | sed 's/+.*//' > constraints.txt

@@ -7,6 +7,7 @@ from accelerate import dispatch_model
 from transformers import AutoModelForCausalLM, CompileConfig, DynamicCache
 
 import gramtable
+from tests.support.caches import cache_of, using
 
 pytestmark = pytest.mark.gpu
 WITH_LOGITS = {"max_new_tokens": 8, "output_logits": True, "return_dict_in_generate": True, "eos_token_id": None}
@@ -20,7 +21,7 @@ def close(actual, expected, tolerance=5e-3):
 
 def decode(model, ids, device):
     cache, pieces = DynamicCache(config=model.config), [ids[:, :4], *ids[:, 4:].split(1, dim=1)]
-    return torch.cat([model(piece.to(device), cache=cache).logits for piece in pieces], dim=1)
+    return torch.cat([model(piece.to(device), **using(cache)).logits for piece in pieces], dim=1)
 
 
 def generated_logits(model, ids, **options):
@@ -172,7 +173,7 @@ def test_a_step_waits_only_for_its_tokens(
         gramtable.open(folder_with_projection, dram=30_000, gpu=gpu) as table,
         gramtable.attach(on_device, table, **options),
     ):
-        cache = on_device(ids[:, :8]).cache
+        cache = cache_of(on_device(ids[:, :8]))
         with count_waits() as waits:
-            on_device(ids[:, 8:9], cache=cache)
+            on_device(ids[:, 8:9], **using(cache))
     assert len(waits) == expected, waits

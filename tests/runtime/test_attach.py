@@ -11,6 +11,7 @@ import gramtable
 from gramtable.storage.handle import reader_of
 from gramtable_pipeline.calibration.recording import held_out_windows
 from tests.support import tiny
+from tests.support.caches import cache_of, using
 
 uncalibrated = pytest.mark.filterwarnings("ignore:.*is not calibrated")
 
@@ -65,9 +66,9 @@ def test_no_phrase_crosses_packed_documents(model, table, ids):
 
 
 def test_continuing_unseen_tokens_is_warned_of(model, table, ids):
-    cache = model(ids[:, :10]).cache
+    cache = cache_of(model(ids[:, :10]))
     with gramtable.attach(model, table), pytest.warns(UserWarning, match="has not seen"):
-        model(ids[:, 10:], cache=cache)
+        model(ids[:, 10:], **using(cache))
 
 
 def test_an_attached_model_refuses_to_be_copied(model, table):
@@ -156,17 +157,17 @@ def test_a_chat_template(model, table, tokenizer):
 def test_a_hand_written_loop_may_interleave_copy_reorder_and_crop_caches(model, table, ids):
     with gramtable.attach(model, table):
         whole = model(ids).logits
-        cache, other = model(ids[:, :6]).cache, model(ids[1:, :3]).cache
+        cache, other = cache_of(model(ids[:, :6])), cache_of(model(ids[1:, :3]))
         for step in range(6, 10):
-            close(model(ids[:, step : step + 1], cache=cache).logits[:, 0], whole[:, step])
-            close(model(ids[1:, step - 3 : step - 2], cache=other).logits[:, 0], whole[1:, step - 3])
+            close(model(ids[:, step : step + 1], **using(cache)).logits[:, 0], whole[:, step])
+            close(model(ids[1:, step - 3 : step - 2], **using(other)).logits[:, 0], whole[1:, step - 3])
         copied, rows = copy.deepcopy(cache), torch.tensor([2, 2, 0])
         copied.reorder_cache(rows)
         copied.crop(-3)
-        close(model(ids[rows, 7:12], cache=copied).logits, whole[rows, 7:12])
+        close(model(ids[rows, 7:12], **using(copied)).logits, whole[rows, 7:12])
         cache.batch_repeat_interleave(2)
         cache.batch_select_indices(torch.tensor([5, 1]))
-        close(model(ids[[2, 0], 10:12], cache=cache).logits, whole[[2, 0], 10:12])
+        close(model(ids[[2, 0], 10:12], **using(cache)).logits, whole[[2, 0], 10:12])
 
 
 @uncalibrated
@@ -181,7 +182,7 @@ def test_a_cache_is_freed_without_the_garbage_collector(model, table, ids):
     gc.disable()
     try:
         with gramtable.attach(model, table):
-            cache = weakref.ref(model(ids).cache)
+            cache = weakref.ref(cache_of(model(ids)))
         assert cache() is None
     finally:
         gc.enable()

@@ -13,6 +13,7 @@ from gramtable_pipeline.calibration.fitting import calibrate
 from gramtable_pipeline.cli.output import progress
 from gramtable_pipeline.config import CalibrateConfig
 from tests.support import tiny
+from tests.support.caches import using
 from tests.support.naive_step import trust_in
 
 EVERYTHING = ("continuations", "vectors", "back_off", "ngm", gramtable.TFEngram(selection="weighted"), "drafting")
@@ -134,7 +135,7 @@ def test_all_methods_combine_and_need_no_cache(table_copy, tokenizer, ids, tmp_p
             bare, cache = model.to(dtype)(ids, labels=ids).loss, DynamicCache(config=model.config)
             with gramtable.attach(model, table, methods=EVERYTHING):
                 whole = model(ids, labels=ids)
-                pieces = [model(piece, cache=cache).logits for piece in ids.split([5, 1, 1, 3, 14], dim=1)]
+                pieces = [model(piece, **using(cache)).logits for piece in ids.split([5, 1, 1, 3, 14], dim=1)]
                 close(torch.cat(pieces, dim=1), whole.logits, tolerance)
                 close(model(ids, logits_to_keep=2).logits, whole.logits[:, -2:], tolerance)
             assert whole.logits.dtype == dtype

@@ -7,6 +7,7 @@ import gramtable
 from gramtable.storage.disk import Disk
 from gramtable.storage.handle import reader_of
 from tests.support import tiny
+from tests.support.caches import using
 
 KINDS = [None, "known", "continuations", "early_exit", "calibrated_exit", ("known", "continuations")]
 
@@ -14,7 +15,7 @@ KINDS = [None, "known", "continuations", "early_exit", "calibrated_exit", ("know
 def decode(model, ids, prompt=4):
     cache = DynamicCache(config=model.config)
     pieces = [ids[:, :prompt], *ids[:, prompt:].split(1, dim=1)]
-    return torch.cat([model(piece, cache=cache).logits for piece in pieces], dim=1)
+    return torch.cat([model(piece, **using(cache)).logits for piece in pieces], dim=1)
 
 
 @pytest.mark.parametrize("layer", [None, 0])

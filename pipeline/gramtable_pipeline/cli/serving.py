@@ -83,8 +83,11 @@ def _llama_cpp(arguments: argparse.Namespace, table: gramtable.Table, model: str
 
 def _transformers(arguments: argparse.Namespace, table: gramtable.Table, model: str) -> None:
     with needs_extra("serve", "Serving with transformers"):
-        import uvicorn  # noqa: F401  (transformers would miss it only later, and give other advice)
+        from transformers.cli.serving import model_manager
+        from transformers.utils.import_utils import is_serve_available
 
+        if not is_serve_available() or not hasattr(model_manager, "ModelLoader"):
+            raise ModuleNotFoundError(name="the server of transformers 5.27 or later")
         from gramtable.engines.transformers.server import serve
         from gramtable_pipeline.models.causal import chosen_device, chosen_dtype, load_model_config
     load_model_config(model)

@@ -13,6 +13,7 @@ import transformers
 from safetensors import safe_open
 from transformers.utils import cached_file
 
+from gramtable.pretrained.causal import cache_among
 from gramtable.pretrained.loading import load_pretrained
 from gramtable.rows.embedding import TieredEmbedding
 from gramtable.storage.handle import reader_of
@@ -124,9 +125,9 @@ class _Prefetch:
         ids = next((ids for ids in given if ids is not None), None)
         if ids is None or ids.ndim != 2:
             return
-        tokens, mask, cache = ids.cpu().numpy(), kwargs.get("attention_mask"), kwargs.get("cache")
+        tokens, mask, cache = ids.cpu().numpy(), kwargs.get("attention_mask"), cache_among(kwargs)
         if isinstance(mask, torch.Tensor) and mask.ndim == 2 and mask.shape[1] >= ids.shape[1]:
             tokens = np.where(mask[:, -ids.shape[1] :].cpu().numpy(), tokens, BOUNDARY)
-        if cache is not None and (before := cache.get_conv_state(self._layer, _TOKENS_STATE)) is not None:
-            tokens = np.hstack([before.cpu().numpy(), tokens])
+        if cache is not None and cache.has_previous_state(self._layer, _TOKENS_STATE):
+            tokens = np.hstack([cache.layers[self._layer].conv_states[_TOKENS_STATE].cpu().numpy(), tokens])
         self._embedding.prefetch(self._hashing.addresses(tokens)[:, -ids.shape[1] :])

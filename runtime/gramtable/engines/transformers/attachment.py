@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from transformers import Cache
 
 from gramtable.decoding.step import EVERY_POSITION
 from gramtable.engines.attachment import Attachment, overridden
 from gramtable.engines.transformers import history
 from gramtable.engines.transformers.hooks import NO_FULL_GRAPH, Hooks, Positions, uncompiled
+from gramtable.pretrained.causal import cache_among
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.errors import Error
 
@@ -66,7 +66,7 @@ class ModelAttachment(Attachment):
     @uncompiled
     def _finish(self, positions: Positions, output: Any) -> None:
         self._hooks.finish(output.logits)
-        if (cache := _cache_among(output)) is not None:
+        if (cache := cache_among(output)) is not None:
             history.remember(cache, positions.tokens)
 
     def _positions(self, arguments: dict[str, Any]) -> Positions:
@@ -77,7 +77,7 @@ class ModelAttachment(Attachment):
             input_ids = input_ids.reshape(-1, input_ids.shape[-1])
         batch, new = input_ids.shape
         mask = arguments.get("attention_mask")
-        earlier = history.cached_tokens(_cache_among(arguments), batch, new, mask)
+        earlier = history.cached_tokens(cache_among(arguments), batch, new, mask)
         tokens = np.concatenate([earlier, history.text_tokens(input_ids, mask, earlier.shape[1])], axis=1)
         keep = arguments.get("logits_to_keep", 0) if "logits_to_keep" in self._parameters else 0
         position_ids, given = None, arguments.get("position_ids")
@@ -88,14 +88,6 @@ class ModelAttachment(Attachment):
     def _loss(self, logits: torch.Tensor, labels: torch.Tensor, arguments: dict[str, Any]) -> Any:
         options = {key: arguments[key] for key in _LOSS_OPTIONS if key in arguments}
         return self._model.loss_function(logits=logits, labels=labels, vocab_size=logits.shape[-1], **options)
-
-
-def _cache_among(values: Any) -> Any:
-    """Finds the cache by its type, because its name differs between models and versions of transformers."""
-    for value in values.values():
-        if isinstance(value, Cache):
-            return value
-    return None
 
 
 def _kept_positions(keep: int | torch.Tensor, batch: int, new: int) -> Array | slice:
