@@ -173,7 +173,7 @@ def test_a_step_waits_only_for_its_tokens(
         gramtable.open(folder_with_projection, dram=30_000, gpu=gpu) as table,
         gramtable.attach(on_device, table, **options),
     ):
-        cache = cache_of(on_device(ids[:, :8]))
+        cache = cache_of(on_device(ids[:, :8]))  # which also makes the copies that are made once
         with count_waits() as waits:
             on_device(ids[:, 8:9], **using(cache))
     assert len(waits) == expected, waits

@@ -1,5 +1,6 @@
 from collections import Counter
 from itertools import islice
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -77,7 +78,7 @@ def test_a_call_that_cant_be_drafted_runs_as_usual(model, table, ids, rows, opti
 
 
 def test_sampling_keeps_its_distribution_and_its_seed(model, table, ids):
-    """The table knows the prompt well, so two tokens are drafted. Their exact distribution is worked out without drafts."""
+    """The table knows the prompt, so tokens are drafted. Their exact distribution is worked out without drafts."""
     prompt, runs = ids[:1], 200
     options = {"do_sample": True, "top_k": 3, "temperature": 3.0, "max_new_tokens": 3, "eos_token_id": None}
     expected = {(): 1.0}
@@ -134,7 +135,7 @@ def prompt_drafter(table):
 def test_a_longer_match_in_the_prompt_gets_a_longer_draft(prompt_drafter):
     text, lengths = np.arange(100, 200), []
     for matched in (0, 1, 4, 12, 32):
-        drafted = Drafts(prompt_drafter, Pacer(0.2, 0.05), False)(np.r_[text, 7, text[:matched]], MOST_DRAFTED)
+        drafted = Drafts(prompt_drafter, Pacer(0.2, 0.05))(np.r_[text, 7, text[:matched]], MOST_DRAFTED)
         assert drafted == text[matched:][: len(drafted)].tolist()
         lengths.append(len(drafted))
     assert lengths[0] == lengths[1] == 0 < lengths[2] < lengths[3] < lengths[4]
@@ -142,7 +143,7 @@ def test_a_longer_match_in_the_prompt_gets_a_longer_draft(prompt_drafter):
 
 
 def test_guesses_that_keep_failing_end_the_drafts(prompt_drafter):
-    drafts, text, lengths = Drafts(prompt_drafter, Pacer(0.2, 0.05), False), [1, 2, 3, 4, 99], []
+    drafts, text, lengths = Drafts(prompt_drafter, Pacer(0.2, 0.05)), [1, 2, 3, 4, 99], []
     for stranger in range(100, 140):
         lengths.append(len(drafts(np.array(text := [*text, 1, 2, 3, 4]), MOST_DRAFTED)))
         text.append(stranger)
@@ -156,3 +157,14 @@ def test_the_pacer_learns_what_each_length_costs():
         pacer.record(drafted, seconds)
     assert pacer.best_length(chances) == 2
     assert pacer.best_length([0.1]) == pacer.best_length([]) == 0
+    for _ in range(2000):
+        pacer.record(0, 1.0)
+    assert pacer.best_length(chances) == 4
+
+
+def test_a_streamer_gets_one_token_at_a_time(model, table, ids):
+    streamer = Mock()
+    with gramtable.attach(model, table, methods=("continuations", "drafting")):
+        output, steps = counted(model, ids[:1], max_new_tokens=20, streamer=streamer)
+    assert [call.args[0].tolist() for call in streamer.put.mock_calls] == [ids[:1].tolist(), *output[0, 24:, None].tolist()]
+    assert (steps < 20, streamer.end.call_count) == (True, 1)

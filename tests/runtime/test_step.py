@@ -10,13 +10,14 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import gramtable
 from gramtable.decoding.contexts import contexts_at
 from gramtable.decoding.continuations import Continuations
-from gramtable.decoding.logit_memory import default_methods, logit_memory
+from gramtable.decoding.logit_memory import calibration_named, default_methods, logit_memory
 from gramtable.decoding.memory import Memory
 from gramtable.decoding.step import Method
 from gramtable.decoding.vectors import all_slots, locate_rows, longest_slots, read_rows
 from gramtable.engines.transformers import methods
 from gramtable.phrases.index import longest_of
 from gramtable.storage.handle import reader_of
+from tests.support import stored
 from tests.support.naive_step import corrected
 from tests.support.tiny import VOCAB_SIZE
 
@@ -186,3 +187,11 @@ def test_each_sequence_may_have_its_own_strength(stored_folder, tokenizer, as_te
             memory.begin([tokens] * 4, strengths=strengths).apply(logits)
         expected = [gramtable.logits_processor(table, strength=float(own))(tokens, bare) for own in strengths]
     np.testing.assert_allclose(logits.detach() if as_tensor else logits, expected, atol=1e-4)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_models_path_in_the_hubs_cache_names_its_calibration(table_copy, stored_folder):
+    stored.move_models(table_copy, str(stored_folder), "owner")
+    with gramtable.open(table_copy) as table:
+        found = calibration_named("/cache/hub/models--owner--llama/snapshots/0f3a", reader_of(table))
+    assert found.model == "owner/llama"

@@ -71,5 +71,8 @@ def check_endpoint(client, model):
         replies = list(pool.map(lambda each: ask(client, model, *each), asked))
         left.result()
     assert replies == [ANSWERS[question] for question, _ in asked]
+    messages = [{"role": "user", "content": next(iter(ANSWERS))}]
+    chunks = client.chat.completions.create(model=model, messages=messages, temperature=0, max_tokens=6, stream=True)
+    assert "length" in [choice.finish_reason for chunk in chunks for choice in chunk.choices]
     prompt = f"Question: {next(iter(ANSWERS))}\nAnswer:"
     assert "1874" in client.completions.create(model=model, prompt=prompt, temperature=0, max_tokens=12).choices[0].text

@@ -5,6 +5,7 @@ import json
 import os
 import socket
 import sys
+from dataclasses import asdict
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -96,7 +97,17 @@ def _transformers(arguments: argparse.Namespace, table: gramtable.Table, model: 
     serve(model, arguments.host, arguments.port, [*placing, *arguments.engine_options], _attach(arguments, table))
 
 
+def _keep_visible(variable: str, number: str) -> None:
+    """Leaves one device visible. Its number counts among those that are visible now."""
+    visible = os.environ[variable].split(",") if variable in os.environ else None
+    if not number.isdecimal() or (visible and int(number) >= len(visible)):
+        raise gramtable.Error(f"There is no device {number} here. Give another --device.")
+    os.environ[variable] = visible[int(number)] if visible else number
+
+
 def _vllm(arguments: argparse.Namespace, table: gramtable.Table, model: str) -> None:
+    from gramtable.engines.vllm.settings import Settings
+
     if not find_spec("vllm"):
         raise gramtable.Error(
             "vLLM is not installed here. Install it as its own manual says, or give another --engine."
@@ -114,8 +125,9 @@ def _vllm(arguments: argparse.Namespace, table: gramtable.Table, model: str) -> 
 
         if kind != current_platform.device_type:
             raise gramtable.Error(f"This vLLM runs on {current_platform.device_type}, so it can't use '{kind}'.")
-        os.environ.update({current_platform.device_control_env_var: number} if number else {})
-    settings = {name: getattr(arguments, name) for name in ("table", "dram", "strength", "methods")}
+        if number:
+            _keep_visible(current_platform.device_control_env_var, number)
+    settings = asdict(Settings(arguments.table, arguments.dram, model, arguments.strength, arguments.methods))
     command = [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", model]
     command += ["--host", arguments.host, "--port", str(arguments.port), "--dtype", arguments.dtype or "auto"]
     command += ["--logits-processors", "gramtable:VLLMLogitsProcessor"]

@@ -1,4 +1,4 @@
-"""The scorer in torch, for logits that are on a device or that need gradients. Nothing here waits for the device."""
+"""The scorer in torch, for logits that are on a device or that need gradients. No step waits for the device."""
 
 from contextlib import nullcontext
 from typing import NamedTuple
@@ -57,7 +57,9 @@ class DeviceScorer:
 
     def __init__(self, bias: Array, weights: Array, stop_tokens: Array, device: torch.device) -> None:
         with torch.inference_mode(False):  # or no later step could have gradients
-            self._bias, self._weights, self._stops = (upload(array, device) for array in (bias, weights, stop_tokens))
+            # These copies wait, because other threads will read them from their own streams.
+            copies = (torch.from_numpy(array).to(device) for array in (bias, weights, stop_tokens))
+            self._bias, self._weights, self._stops = copies
 
     def correct(self, logits: torch.Tensor, trust: Array, evidence: Evidence) -> None:
         """Does what `correct_logits` does, to contiguous float32 logits."""

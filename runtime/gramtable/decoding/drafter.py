@@ -1,6 +1,5 @@
 """Proposes the next tokens, for a model to check in one step: from the passages, the text so far and the table."""
 
-import time
 from collections.abc import Iterator
 from itertools import islice
 
@@ -81,21 +80,15 @@ class Drafter:
 
 
 class Drafts:
-    """Drafts for one generation. It notes how its guesses fare, so it drafts less for a model that samples freely.
+    """Drafts for one generation. It notes how its guesses fare, so it drafts less for a model that samples freely."""
 
-    With `is_timed` it also tells the pacer how long each step took, which makes the drafts differ from run to run.
-    """
-
-    def __init__(self, drafter: Drafter, pacer: Pacer, is_timed: bool) -> None:
-        self._drafter, self._pacer, self._is_timed = drafter, pacer, is_timed
+    def __init__(self, drafter: Drafter, pacer: Pacer) -> None:
+        self._drafter, self._pacer = drafter, pacer
         self._guess: tuple[int, int, float] | None = None  # the last one's place, token and chance
         self._hits = self._misses = self._expected_hits = self._expected_misses = _PRIOR_GUESSES
-        self._calls, self._drafted, self._ended = 0, 0, 0.0
 
     def __call__(self, history: Array, most: int) -> list[int]:
         """Takes all the tokens so far, and returns up to `most` that are worth checking."""
-        if self._is_timed and self._calls > 1:  # the first step may have read the prompt
-            self._pacer.record(self._drafted, time.perf_counter() - self._ended)
         tokens = np.ascontiguousarray(history, np.int64)
         luck, drafted, chances = self._luck(tokens), list[int](), [1.0]
         for token, odds in islice(self._drafter.guesses(tokens), max(0, min(most, MOST_DRAFTED))):
@@ -105,9 +98,7 @@ class Drafts:
                 break
             drafted.append(token)
             chances.append(chance)
-        self._calls, self._drafted = self._calls + 1, self._pacer.best_length(chances[1:])
-        self._ended = time.perf_counter()
-        return drafted[: self._drafted]
+        return drafted[: self._pacer.best_length(chances[1:])]
 
     def _luck(self, tokens: Array) -> float:
         """Scores the last guess, checked or not, and returns the factor by which the odds have been too low."""

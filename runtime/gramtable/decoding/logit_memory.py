@@ -1,6 +1,7 @@
 """Puts together a memory that changes only logits, for an engine that shows no hidden states."""
 
 import json
+import re
 import warnings
 from collections.abc import Collection, Iterable
 from functools import partial
@@ -13,6 +14,8 @@ from gramtable.phrases.reader import PhraseReader
 from gramtable.phrases.table import Table
 from gramtable.storage.handle import reader_of
 from gramtable_schemas.calibration import Calibration
+
+_IN_HUB_CACHE = re.compile("/models--([^/]+)/snapshots/")
 
 
 def default_methods(reader: PhraseReader) -> tuple[str, ...]:
@@ -41,8 +44,10 @@ def added_tokens(reader: PhraseReader) -> dict[int, bool]:
 
 def calibration_named(name: str, reader: PhraseReader) -> Calibration | None:
     """Finds a model's calibration by its name. A folder is calibrated under its absolute path."""
+    cached = _IN_HUB_CACHE.search(name)  # offline, vLLM knows a model by this path alone
+    names = name, str(Path(name).resolve()), cached and cached[1].replace("--", "/")
     calibrations = reader.generation.calibrations()
-    named = [found for found in calibrations if found.model in (name, str(Path(name).resolve()))]
+    named = [found for found in calibrations if found.model in names]
     if not named:
         others = ", ".join(found.model for found in calibrations) or "no model"
         warnings.warn(

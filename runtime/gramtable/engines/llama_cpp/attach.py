@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import time
 import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -86,12 +87,18 @@ class _LlamaAttachment(Attachment):
         self._model._requires_eval = True
 
     def _decode(self, decode: Callable[[Any], None], batch: Any) -> None:
+        size, drafted, started = batch.batch.n_tokens, self._drafted, time.perf_counter()
+        self._drafted = 0
+        # Not by `logits_all`, which would also compute and keep logits for the whole prompt.
+        for place in range(max(0, size - 1 - drafted), size - 1):
+            batch.batch.logits[place] = True
+        self._decode_and_correct(decode, batch)
+        if self._drafter and size == 1 + drafted:
+            self._pacer.record(drafted, time.perf_counter() - started)
+
+    def _decode_and_correct(self, decode: Callable[[Any], None], batch: Any) -> None:
         llama, own = self._model, batch.batch
         size = own.n_tokens
-        # Not by `logits_all`, which would also compute and keep logits for the whole prompt.
-        for place in range(max(0, size - 1 - self._drafted), size - 1):
-            own.logits[place] = True
-        self._drafted = 0
         if not self._memory.methods or llama.n_tokens + size > len(llama.input_ids):  # past the context, it refuses
             return decode(batch)
         tokens, first = llama.input_ids, llama.n_tokens
@@ -108,7 +115,7 @@ class _LlamaAttachment(Attachment):
         """Drafts unless the caller has processors or criteria, which would be shown a draft's unchecked tokens."""
         is_plain = len(args) < 2 and not options.get("logits_processor") and not options.get("stopping_criteria")
         self._model.draft_model = (
-            functools.partial(self._draft, Drafts(drafter, self._pacer, True)) if is_plain else None
+            functools.partial(self._draft, Drafts(drafter, self._pacer)) if is_plain else None
         )
         return generate(*args, **options)
 

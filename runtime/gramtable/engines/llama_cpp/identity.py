@@ -1,5 +1,6 @@
 """Checks a GGUF's vocabulary, and recognises the model that it was converted from."""
 
+import warnings
 from typing import Any
 
 import gguf
@@ -31,9 +32,13 @@ def calibration_for(llama: Any, calibrations: list[Calibration]) -> Calibration 
     name = llama.metadata.get("general.architecture")
     if not calibrations or name not in _ARCHITECTURES:
         return None
-    tensors = {tensor.name: tensor for tensor in gguf.GGUFReader(llama.model_path).tensors}
     names = gguf.get_tensor_name_map(_ARCHITECTURES[name], int(llama.metadata[f"{name}.block_count"]))
-    distances = [_distance(calibration, tensors, names) for calibration in calibrations]
+    try:
+        tensors = {tensor.name: tensor for tensor in gguf.GGUFReader(llama.model_path).tensors}
+        distances = [_distance(calibration, tensors, names) for calibration in calibrations]
+    except (ValueError, NotImplementedError) as error:  # llama.cpp has some types before the gguf package does
+        warnings.warn(f"Can't read the weights in {llama.model_path}, so no calibration is found: {error}", stacklevel=4)
+        return None
     return calibrations[int(np.argmin(distances))] if min(distances) < np.inf else None
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import threading
+import time
 from typing import Any
 
 import torch
@@ -39,15 +40,32 @@ class _Candidates(CandidateGenerator):  # type: ignore[misc]
 
     num_drafting_tokens = MOST_DRAFTED
 
-    def __init__(self, drafts: Drafts, max_length: int) -> None:
-        self._drafts, self._max_length = drafts, max_length
+    def __init__(self, drafter: Drafter, pacer: Pacer, max_length: int, is_timed: bool) -> None:
+        self._drafts, self._pacer, self._max_length, self._is_timed = Drafts(drafter, pacer), pacer, max_length, is_timed
+        self._steps, self._drafted, self._started = 0, 0, 0.0
 
     def get_candidates(self, input_ids: torch.Tensor, **_: Any) -> tuple[torch.Tensor, None]:
-        drafted = self._drafts(input_ids[0].cpu().numpy(), self._max_length - input_ids.shape[1] - 1)
+        tokens = input_ids[0].cpu().numpy()
+        if self._is_timed and self._steps > 1:  # the first has read the prompt
+            self._pacer.record(self._drafted, time.perf_counter() - self._started)
+        drafted = self._drafts(tokens, self._max_length - len(tokens) - 1)
+        self._steps, self._drafted, self._started = self._steps + 1, len(drafted), time.perf_counter()
         return torch.cat([input_ids, input_ids.new_tensor([drafted])], dim=1) if drafted else input_ids, None
 
     def update_candidate_strategy(self, *_: Any) -> None:
         """Does nothing: the next call's tokens tell how the draft fared."""
+
+
+class _TokenByToken:
+    """Feeds a streamer as undrafted decoding does: the prompt, and then one token at a time."""
+
+    def __init__(self, streamer: Any) -> None:
+        self._streamer, self._has_prompt, self.end = streamer, False, streamer.end
+
+    def put(self, tokens: torch.Tensor) -> None:
+        for some in tokens.reshape(-1, 1) if self._has_prompt else [tokens]:
+            self._streamer.put(some)
+        self._has_prompt = True
 
 
 class Drafting(Method):
@@ -67,17 +85,20 @@ class Drafting(Method):
         @functools.wraps(bare_generate)
         def generate(*args: Any, **kwargs: Any) -> Any:
             call.drafts = _can_draft(model, args, kwargs)
-            return bare_generate(*args, **kwargs | ({"prompt_lookup_num_tokens": MOST_DRAFTED} if call.drafts else {}))
+            if call.drafts:
+                kwargs["prompt_lookup_num_tokens"] = MOST_DRAFTED
+                kwargs["streamer"] = None if kwargs.get("streamer") is None else _TokenByToken(kwargs["streamer"])
+            return bare_generate(*args, **kwargs)
 
         def candidates(**kwargs: Any) -> Any:
             if not getattr(call, "drafts", False):
                 return bare_candidates(**kwargs)
             config = kwargs["generation_config"]
             if not config.do_sample:
-                return _Candidates(Drafts(drafter, self._pacer, is_timed=True), config.max_length)
+                return _Candidates(drafter, self._pacer, config.max_length, is_timed=True)
             # A draft's length decides which random numbers are drawn, so timing it would undo the caller's seed.
             pacer = Pacer(*_MOST_COST_ON_CPU if self._is_on_cpu else _COST)
-            return _Candidates(Drafts(drafter, pacer, is_timed=False), config.max_length)
+            return _Candidates(drafter, pacer, config.max_length, is_timed=False)
 
         hooks.enter(overridden(model, generate=generate, _get_candidate_generator=candidates))
 

@@ -28,9 +28,8 @@ class Guessing(Method):
         self, model: Any, options: Prefetch, calibration: Calibration | None, others: Sequence[Method]
     ) -> None:
         self._kind, self._top_k = options.guess, options.top_k
-        self._norm, self._head, self._dtype = final_norm_of(model), model.get_output_embeddings(), model.dtype
+        self._model, self._norm, self._head = model, final_norm_of(model), model.get_output_embeddings()
         self._bare_head = self._head.forward  # before another method wraps it
-        self._norm_device, self._head_device = device_of(self._norm), device_of(self._head)
         self._last_layer = len(layers_of(model)) - 1
         self._layer = 3 * self._last_layer // 4 if options.exit_layer is None else options.exit_layer
         maps = (method.vector_map for method in others if isinstance(method, VectorMethod))
@@ -43,7 +42,7 @@ class Guessing(Method):
                     f"Run gramtable calibrate with --set calibrate.exit_layer={self._layer}."
                 )
             self._layer = fitted
-            self._exit_head = torch.from_numpy(calibration.arrays["exit_head"]).to(self._head_device)
+            self._exit_head = torch.from_numpy(calibration.arrays["exit_head"])
 
     def blocks(self, step: Step) -> list[int]:
         return list(step.once(continuation_blocks).tolist())
@@ -67,11 +66,13 @@ class Guessing(Method):
     @torch.no_grad()
     def _exit_scores(self, hidden: torch.Tensor, rows: Array, candidates: Array) -> Array:
         """Scores the candidates by the model's own head. It is the step's one wait for the device."""
-        states = self._norm(hidden.to(self._norm_device, self._dtype)).to(self._head_device, torch.float32)
+        dtype = self._model.dtype
+        states = self._norm(hidden.to(device_of(self._norm), dtype)).to(device_of(self._head), torch.float32)
         if self._exit_head is not None:
+            self._exit_head = self._exit_head.to(states.device)
             states = torch.addmm(self._exit_head[-1], states, self._exit_head[:-1])
         if not is_plain(weights := self._head.weight):  # only the head itself can read them
-            scores = self._bare_head(states.to(self._dtype))[rows, candidates]
+            scores = self._bare_head(states.to(dtype))[rows, candidates]
         elif weights.is_cpu and weights.dtype == torch.float32 and weights.is_contiguous():
             return dot_rows(states.contiguous().numpy(), weights.detach().numpy(), rows, candidates)
         else:

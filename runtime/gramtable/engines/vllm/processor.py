@@ -10,7 +10,6 @@ from vllm.v1.worker.gpu.sample.logits_processor import LogitsProcessor
 
 from gramtable.decoding.contexts import CONTEXT_TOKENS, as_contexts
 from gramtable.decoding.logit_memory import added_tokens, calibration_named, default_methods, logit_memory
-from gramtable.decoding.memory import checked_strength
 from gramtable.engines.vllm.settings import settings_in, strength_of
 from gramtable.phrases.table import Table
 from gramtable.pretrained.tokenizer import is_same_tokenizer, load_tokenizer, plain_tokenizer
@@ -19,7 +18,6 @@ from gramtable_schemas.arrays import Array
 from gramtable_schemas.errors import Error
 from gramtable_schemas.keys import BOUNDARY
 
-_METHODS = ("continuations", "recall", "back_off")
 _BASES: Any = (LogitsProcessor,)
 # A vLLM that still has its older runner falls back to it, as on a CPU, and then accepts only that runner's class.
 if find_spec("vllm.v1.sample.logits_processor"):
@@ -45,13 +43,11 @@ class VLLMLogitsProcessor(*_BASES):  # type: ignore[misc]
                 f"{reader.path} was built. Use a model with that tokenizer, or build a table for this one."
             )
         methods = settings.methods or default_methods(reader)
-        if not set(methods) <= set(_METHODS):
-            raise Error(f"In vLLM the methods are {', '.join(_METHODS)}, not {', '.join(methods)}.")
         calibration = calibration_named(settings.model or model.model, reader)
         stops = [token for token, is_special in added_tokens(reader).items() if is_special]
         self._memory_for = functools.cache(lambda size: logit_memory(table, calibration, size, stops, methods))
         self._memory_for(model.get_vocab_size())  # now, so that no request waits for it
-        self._requests, self._default_strength = requests, checked_strength(settings.strength)
+        self._requests, self._default_strength = requests, settings.strength
         self._strengths = np.zeros(vllm_config.scheduler_config.max_num_seqs, np.float32)  # by slot
         self._older_rows: dict[int, tuple[float, list[int], list[int]]] = {}
 

@@ -7,6 +7,7 @@ from gramtable.decoding.memory import checked_strength
 from gramtable_schemas import typed
 from gramtable_schemas.errors import Error
 
+_METHODS = ("continuations", "recall", "back_off")
 _STRENGTH = "gramtable_strength"
 
 
@@ -17,6 +18,11 @@ class Settings:
     model: str | None = None  # that names the calibration
     strength: float = 1.0
     methods: tuple[str, ...] | None = None
+
+    def __post_init__(self) -> None:
+        checked_strength(self.strength)
+        if not set(self.methods or ()) <= set(_METHODS):
+            raise Error(f"In vLLM the methods are {', '.join(_METHODS)}, not {', '.join(self.methods or ())}.")
 
 
 def settings_in(vllm_config: Any) -> Settings:
