@@ -11,6 +11,7 @@ PARTS = {
     "step": llama.step,
     "quality": llama.quality,
     "drafting": drafting.in_transformers,
+    "bfloat16": drafting.in_bfloat16,
     "llama-drafting": drafting.in_llama_cpp,
     "exported": exported.run,
     "slow-drive": slow_drive.run,

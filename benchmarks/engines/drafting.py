@@ -7,6 +7,7 @@ the engine with no table takes for as many tokens. The prompt's step counts.
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from itertools import islice, takewhile
 from typing import Any, NamedTuple
 
@@ -105,6 +106,19 @@ def in_transformers(setup: Setup) -> list[Row]:
             "Prompt lookup alone": Way(_generating(bare, prompt_lookup_num_tokens=LOOKED_UP), False),
         }
         return _compare(setup, 12, _generating(bare), with_memory, ways, "transformers")
+
+
+def in_bfloat16(setup: Setup) -> list[Row]:
+    """On a CPU with instructions for bfloat16, a step of a few tokens costs no more than a step of one."""
+    bare = replace(setup, dtype="bfloat16").model(BASE)
+    with setup.table("arxiv") as table:
+        gramtable.attach(drafted := twin_of(bare), table, methods=(*_MEMORY, "vectors", "drafting"))
+        plain, run, seconds = _generating(bare), _generating(drafted), [0.0, 0.0]
+        for prompt in setup.openings("unseen", 12, PROMPT_TOKENS):
+            tokens, times = run(prompt, NEW_TOKENS + LOOP)
+            if kept := len(before_loop(tokens)):
+                seconds = [seconds[0] + plain(prompt, kept)[1][-1], seconds[1] + times[kept - 1]]
+    return [["transformers, bfloat16", "The memory and drafting"], [TEXTS["unseen"], f"{seconds[0] / seconds[1]:.2f}x"]]
 
 
 def _timed(llama: Any) -> Run:

@@ -3,6 +3,7 @@ from dataclasses import replace
 from functools import partial
 
 import datasets
+import faiss
 import numpy as np
 import pytest
 import torch
@@ -10,6 +11,7 @@ from sentence_transformers import SentenceTransformer
 
 import gramtable
 from gramtable.phrases.neighbors import nearest_phrases
+from gramtable.storage import vector_index
 from gramtable.storage.generation import read_manifest
 from gramtable.storage.handle import reader_of
 from gramtable_pipeline.cli.output.wording import columns
@@ -17,6 +19,7 @@ from gramtable_pipeline.inspection import export
 from gramtable_pipeline.stages import neighbors
 from gramtable_pipeline.tokens.spelling import token_text
 from gramtable_schemas.manifest import MANIFEST_NAME, encode_manifest
+from gramtable_schemas.rows import encode_vectors, vector_format
 from tests.support import stored, tiny
 from tests.support.files import flip_bit
 
@@ -152,3 +155,17 @@ def test_a_wrong_kind_of_table_or_of_output_is_explained(cli, table_folder, stat
     ):
         assert reason in cli(*arguments, status=1).err
     assert [path.name for path in tmp_path.iterdir()] == ["file"]
+
+
+def test_a_compressed_index_of_wide_vectors_finds_them(spark, monkeypatch):
+    """Older releases of FAISS overflow at this width, which is Qwen3-Embedding-4B's."""
+    monkeypatch.setattr(neighbors, "_MOST_EXACT", 100)
+    vectors, row_format = (
+        np.random.default_rng(0).normal(size=(64, 2560)).astype(np.float32),
+        vector_format("float16", 2560),
+    )
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+    rows = spark.createDataFrame(enumerate(map(bytes, encode_vectors(vectors, row_format))), "slot long, row binary")
+    index = faiss.deserialize_index(neighbors.index_for(rows, row_format, 101))
+    index.add_with_ids(vectors, np.arange(64))
+    assert [ids.tolist() for ids, _ in vector_index.search([index], vectors[:8], 1)] == np.arange(8)[:, None].tolist()

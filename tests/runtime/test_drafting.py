@@ -166,5 +166,8 @@ def test_a_streamer_gets_one_token_at_a_time(model, table, ids):
     streamer = Mock()
     with gramtable.attach(model, table, methods=("continuations", "drafting")):
         output, steps = counted(model, ids[:1], max_new_tokens=20, streamer=streamer)
-    assert [call.args[0].tolist() for call in streamer.put.mock_calls] == [ids[:1].tolist(), *output[0, 24:, None].tolist()]
+    assert [call.args[0].tolist() for call in streamer.put.mock_calls] == [
+        ids[:1].tolist(),
+        *output[0, 24:, None].tolist(),
+    ]
     assert (steps < 20, streamer.end.call_count) == (True, 1)

@@ -16,7 +16,7 @@ from gramtable_schemas.arrays import Array
 
 MOST_DRAFTED = DRAFT_LENGTHS[-1]
 _LONGEST_MATCH = 32
-_LEAST_CHANCE = 0.1
+_LEAST_CHANCE, _USUAL_CHANCE = 0.08, 0.5
 _LEAST_TRUST = 0.05
 # The model accepts a token about as often as the table's estimate to this power.
 _EXPONENT, _EXPONENT_WITH_MEMORY = 1.05, 0.6
@@ -91,13 +91,14 @@ class Drafts:
         """Takes all the tokens so far, and returns up to `most` that are worth checking."""
         tokens = np.ascontiguousarray(history, np.int64)
         luck, drafted, chances = self._luck(tokens), list[int](), [1.0]
+        least = max(_LEAST_CHANCE, self._pacer.least_chance())
         for token, odds in islice(self._drafter.guesses(tokens), max(0, min(most, MOST_DRAFTED))):
             if not drafted:
                 self._guess = len(tokens), token, odds / (1 + odds)
-            if (chance := chances[-1] * luck * odds / (1 + luck * odds)) < _LEAST_CHANCE:
-                break
             drafted.append(token)
-            chances.append(chance)
+            chances.append(chances[-1] * luck * odds / (1 + luck * odds))
+            if chances[-1] * _USUAL_CHANCE < least:  # so the next is not worth looking up
+                break
         return drafted[: self._pacer.best_length(chances[1:])]
 
     def _luck(self, tokens: Array) -> float:

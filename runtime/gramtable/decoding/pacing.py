@@ -39,6 +39,10 @@ class Pacer:
             if len(ratios) >= _LEAST_TIMES:
                 self._costs[length] = max(1, statistics.median(ratios))
 
+    def least_chance(self) -> float:
+        """Returns the least that a drafted token costs, at any length. A token with a lower chance can't pay."""
+        return min((cost - 1) / length for length, cost in self._costs.items())
+
     def best_length(self, chances: Sequence[float]) -> int:
         """Takes each drafted token's chance of being accepted, with all before it, and returns how many to check."""
         expected = list(accumulate(chances, initial=1.0))

@@ -24,7 +24,7 @@ from gramtable_schemas.arrays import Array
 from gramtable_schemas.errors import Error
 
 _METHODS = ("continuations", "recall", "drafting", "back_off")
-_ESTIMATED_COST = 0.1, 0.15  # what a draft adds to a step, and each of its tokens
+_COST, _COST_ON_CPU = (0.1, 0.02), (0, 0.25)  # estimates of what a draft adds to a step, and each of its tokens
 
 
 def attach_to_llama(llama: Any, table: Table | None, methods: Any, strength: float, prefetch: Any) -> Attachment:
@@ -69,7 +69,8 @@ class _LlamaAttachment(Attachment):
 
     def __init__(self, llama: Any, memory: Memory, drafter: Drafter | None, prefetch: bool) -> None:
         self._memory, self._drafter, self._prefetch = memory, drafter, prefetch
-        self._pacer = Pacer(*_ESTIMATED_COST)
+        is_offloaded = llama_cpp.llama_supports_gpu_offload() and llama.model_params.n_gpu_layers
+        self._pacer = Pacer(*_COST if is_offloaded else _COST_ON_CPU)
         self._drafted = 0  # tokens at the end of the next batch
         super().__init__(llama)
 
@@ -114,9 +115,7 @@ class _LlamaAttachment(Attachment):
     def _generate(self, drafter: Drafter, generate: Callable[..., Any], *args: Any, **options: Any) -> Any:
         """Drafts unless the caller has processors or criteria, which would be shown a draft's unchecked tokens."""
         is_plain = len(args) < 2 and not options.get("logits_processor") and not options.get("stopping_criteria")
-        self._model.draft_model = (
-            functools.partial(self._draft, Drafts(drafter, self._pacer)) if is_plain else None
-        )
+        self._model.draft_model = functools.partial(self._draft, Drafts(drafter, self._pacer)) if is_plain else None
         return generate(*args, **options)
 
     def _draft(self, draft: Drafts, tokens: Array) -> Array:

@@ -37,7 +37,9 @@ def calibration_for(llama: Any, calibrations: list[Calibration]) -> Calibration 
         tensors = {tensor.name: tensor for tensor in gguf.GGUFReader(llama.model_path).tensors}
         distances = [_distance(calibration, tensors, names) for calibration in calibrations]
     except (ValueError, NotImplementedError) as error:  # llama.cpp has some types before the gguf package does
-        warnings.warn(f"Can't read the weights in {llama.model_path}, so no calibration is found: {error}", stacklevel=4)
+        warnings.warn(
+            f"Can't read the weights in {llama.model_path}, so no calibration is found: {error}", stacklevel=4
+        )
         return None
     return calibrations[int(np.argmin(distances))] if min(distances) < np.inf else None
 

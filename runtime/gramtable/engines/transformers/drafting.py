@@ -41,7 +41,12 @@ class _Candidates(CandidateGenerator):  # type: ignore[misc]
     num_drafting_tokens = MOST_DRAFTED
 
     def __init__(self, drafter: Drafter, pacer: Pacer, max_length: int, is_timed: bool) -> None:
-        self._drafts, self._pacer, self._max_length, self._is_timed = Drafts(drafter, pacer), pacer, max_length, is_timed
+        self._drafts, self._pacer, self._max_length, self._is_timed = (
+            Drafts(drafter, pacer),
+            pacer,
+            max_length,
+            is_timed,
+        )
         self._steps, self._drafted, self._started = 0, 0, 0.0
 
     def get_candidates(self, input_ids: torch.Tensor, **_: Any) -> tuple[torch.Tensor, None]:
