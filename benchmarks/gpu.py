@@ -54,7 +54,8 @@ def main() -> None:
     config = LlamaConfig(vocab_size=49_152, num_hidden_layers=30, bos_token_id=0, eos_token_id=0, **_SHAPE)
     config.name_or_path = tokenizer.name_or_path
     bare = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).to("cuda").eval()
-    models, rows = [bare, twin_of(bare)], [("cache", "batch", "bare ms", "with memory ms", "cost")]
+    models = [bare, twin_of(bare)]
+    rows: list[tuple[str, ...]] = [("cache", "batch", "bare ms", "with memory ms", "cost")]
     with (
         tempfile.TemporaryDirectory() as scratch,
         gramtable.open(shutil.copytree(_FIXTURES / "passage-table", Path(scratch, "table"))) as table,

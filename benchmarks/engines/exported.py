@@ -40,7 +40,18 @@ def _caches(setup: Setup) -> dict[str, tuple[Path, float]]:
 
 def _accepted(setup: Setup, cache: list[Any]) -> str:
     (text := setup.out / "unseen.txt").write_text("\n\n".join(setup.texts("unseen")))
-    command = ["llama-lookup-stats", "-m", setup.gguf(), "-f", text, "-c", "512", "--spec-draft-n-max", "4", *cache]
+    command: list[Any] = [
+        "llama-lookup-stats",
+        "-m",
+        setup.gguf(),
+        "-f",
+        text,
+        "-c",
+        "512",
+        "--spec-draft-n-max",
+        "4",
+        *cache,
+    ]
     printed = subprocess.run(command, check=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True).stdout
     counts = {name: int(number) for name, number in re.findall(r"n_(predict|drafted|accept) *= (\d+)", printed)}
     return f"{counts['accept'] / counts['predict']:.1%}; {counts['accept'] / counts['drafted']:.1%}"
@@ -50,7 +61,7 @@ def _accepted(setup: Setup, cache: list[Any]) -> str:
 def _server(setup: Setup, options: list[Any]) -> Iterator[str]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = str(probe.getsockname()[1])
-    command = [
+    command: list[Any] = [
         "llama-server",
         "-m",
         setup.gguf(),

@@ -157,8 +157,9 @@ def test_a_wrong_kind_of_table_or_of_output_is_explained(cli, table_folder, stat
     assert [path.name for path in tmp_path.iterdir()] == ["file"]
 
 
+@pytest.mark.long
 def test_a_compressed_index_of_wide_vectors_finds_them(spark, monkeypatch):
-    """Older releases of FAISS overflow at this width, which is Qwen3-Embedding-4B's."""
+    """FAISS's fast scan overflows at this width, which is Qwen3-Embedding-4B's."""
     monkeypatch.setattr(neighbors, "_MOST_EXACT", 100)
     vectors, row_format = (
         np.random.default_rng(0).normal(size=(64, 2560)).astype(np.float32),

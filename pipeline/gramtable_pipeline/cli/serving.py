@@ -5,10 +5,12 @@ import json
 import os
 import socket
 import sys
+from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import gramtable
 from gramtable.extras import needs_extra
@@ -59,7 +61,7 @@ def _check_free(host: str, port: int) -> None:
         ) from error
 
 
-def _attach(arguments: argparse.Namespace, table: gramtable.Table) -> partial[object]:
+def _attach(arguments: argparse.Namespace, table: gramtable.Table) -> Callable[[Any], object]:
     return partial(gramtable.attach, table=table, methods=arguments.methods, strength=arguments.strength)
 
 

@@ -49,7 +49,7 @@ def _records(reader: PhraseReader) -> Iterator[Ragged]:
         places = np.flatnonzero(phrases.lengths == _CONTEXT_TOKENS)
         if len(places):
             yield _encoded(
-                reader, first + places, phrases.values[phrases.offsets[places, None] + range(_CONTEXT_TOKENS)]
+                reader, first + places, phrases.values[phrases.offsets[places, None] + np.arange(_CONTEXT_TOKENS)]
             )
         first += len(phrases.lengths)
 
@@ -70,6 +70,6 @@ def _encoded(reader: PhraseReader, ids: Array, contexts: Array) -> Ragged:
     kept, contexts = found.kept[found.kept > 0], contexts[found.kept > 0]
     offsets = offsets_of(_KEY_TOKENS + 1 + 2 * kept)
     values, heads = np.full(offsets[-1], -1, np.int32), offsets[:-1]
-    values[heads[:, None] + range(_CONTEXT_TOKENS)], values[heads + _KEY_TOKENS] = contexts, kept
+    values[heads[:, None] + np.arange(_CONTEXT_TOKENS)], values[heads + _KEY_TOKENS] = contexts, kept
     values[ranges(heads + _KEY_TOKENS + 1, 2 * kept)] = np.column_stack([found.tokens, counts]).ravel()
     return Ragged(values, offsets)

@@ -16,6 +16,7 @@ from gramtable_schemas.manifest import File
 from gramtable_schemas.rows import RowFormat, decode_vectors
 
 _MOST_EXACT = 20_000
+_MOST_FAST_CODES = 512  # FAISS's fast scan sums in 16 bits, which more codes overflow
 _TRAINING_VECTORS = 4096  # FAISS uses 256 for each of a code's 16 values
 _ADDED_AT_ONCE = 1 << 16
 
@@ -37,7 +38,8 @@ def index_for(vectors: DataFrame, row_format: RowFormat, count: int) -> Array:
     sample = vectors.where(F.col("slot") % max(1, count // _TRAINING_VECTORS) == 0).select("slot", "row")
     rows = ragged(sample.toArrow().sort_by("slot")["row"]).values.reshape(-1, row_format.row_bytes)
     codes = row_format.dim if row_format.dim % 2 else row_format.dim // 2
-    index = faiss.index_factory(row_format.dim, f"IDMap,PQ{codes}x4fs", faiss.METRIC_INNER_PRODUCT)
+    scan = "fs" if codes <= _MOST_FAST_CODES else ""
+    index = faiss.index_factory(row_format.dim, f"IDMap,PQ{codes}x4{scan}", faiss.METRIC_INNER_PRODUCT)
     index.train(decode_vectors(rows, row_format))
     return _bytes_of(index)
 

@@ -170,7 +170,7 @@ def _write_vectors(embedded: DataFrame, folder: Path, counts: dict[str, Any]) ->
 
 STAGE = Stage(
     name="write",
-    version=2,
+    version=3,
     inputs=("ingest", "select", "rank", "embed"),
     gathers=lambda stage: stage.stores is not None,
     settings=("model",),

@@ -58,7 +58,7 @@ def attach_to_llama(llama: Any, table: Table | None, methods: Any, strength: flo
 @functools.lru_cache(MOST_DRAFTED)
 def _logits_at(address: int, rows: int, size: int) -> Array:
     """Views llama.cpp's buffer. Making a view takes a tenth as long as the rest of a step."""
-    return np.frombuffer((ctypes.c_float * (rows * size)).from_address(address), np.float32).reshape(rows, size)
+    return np.ctypeslib.as_array((ctypes.c_float * size * rows).from_address(address))
 
 
 class _LlamaAttachment(Attachment):

@@ -14,7 +14,7 @@ class _AttachingLoader(ModelLoader):  # type: ignore[misc]
     """Is pickled to the process that holds the model, where the table reopens."""
 
     def __init__(self, plain: ModelLoader, attach: Callable[[Any], object]) -> None:
-        vars(self).update(vars(plain))
+        self.__dict__.update(vars(plain))
         self._attach = attach
 
     def load_model_and_processor(self, *args: Any, **kwargs: Any) -> tuple[Any, Any]:
