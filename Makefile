@@ -132,7 +132,7 @@ bench-quality: $(READY)
 bench-recall: $(READY)
 	$(BIN)/python -m benchmarks.recall $(or $(DATA),$(error Give the data: make $@ DATA=folder)) $(ARGS)
 
-# About an hour on two cores. Needs llama.cpp's own programs on the PATH. It shares bench-recall's tables.
+# About an hour on two cores, and ten minutes for each table. Needs llama.cpp's own programs on the PATH. It shares bench-recall's tables.
 bench-engines: $(ENGINES)
 	$(BIN)/python -m benchmarks.engines $(or $(DATA),$(error Give the data: make $@ DATA=folder)) $(ARGS)
 

@@ -1,4 +1,4 @@
-"""Time added to each token of a model whose steps take about 2 ms, for each way of prefetching."""
+"""Time added to each token of a model whose steps take about 2 ms, without and with prefetch."""
 
 import shutil
 import tempfile
@@ -42,10 +42,6 @@ SETTINGS = {
     NO_PREFETCH: Setting(()),
     "known": Setting(("known",)),
     "known, polled": Setting(("known",), poll=True),
-    "continuations": Setting(("continuations",)),
-    "early_exit": Setting(("early_exit",)),
-    "calibrated_exit": Setting(("calibrated_exit",)),
-    "known + continuations": Setting(("known", "continuations")),
 }
 
 
