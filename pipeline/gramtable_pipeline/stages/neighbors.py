@@ -38,7 +38,7 @@ def index_for(vectors: DataFrame, row_format: RowFormat, count: int) -> Array:
     sample = vectors.where(F.col("slot") % max(1, count // _TRAINING_VECTORS) == 0).select("slot", "row")
     rows = ragged(sample.toArrow().sort_by("slot")["row"]).values.reshape(-1, row_format.row_bytes)
     codes = row_format.dim if row_format.dim % 2 else row_format.dim // 2
-    scan = "fs" if codes <= _MOST_FAST_CODES else ""
+    scan = "fs" if codes <= _MOST_FAST_CODES else "np"  # the latter skips a slow training that no search here uses
     index = faiss.index_factory(row_format.dim, f"IDMap,PQ{codes}x4{scan}", faiss.METRIC_INNER_PRODUCT)
     index.train(decode_vectors(rows, row_format))
     return _bytes_of(index)
