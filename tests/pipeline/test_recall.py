@@ -286,12 +286,10 @@ def test_the_commands_show_where_it_came_from(cli, folder, tmp_path):
 
 @pytest.mark.long
 def test_a_quotation_goes_on_through_a_phrase_that_many_passages_share(build, model, tokenizer, texts, tmp_path):
-    stock = "To solve this, we use a new way that is called"
-    notes = [
-        f"{word} numbers drift. {stock} {word}ify and it works." for word in ("Ash", "Elm", "Fir", "Oak", "Yew", "Box")
-    ]
+    stock = "is the one that is in the list of the names that are in the"
+    notes = [f"So a {word} {stock} {word}ify and it works." for word in ("Ash", "Elm", "Fir", "Oak", "Yew", "Box")]
     folder = build(write_jsonl(tmp_path / "notes.jsonl", [*notes, *texts[:20]]), tmp_path / "table", SETTINGS[0])
     with gramtable.open(folder) as table, gramtable.attach(model, table, methods="recall"):
         for note in notes:
-            ids = torch.tensor([tokenizer(note[: note.index(" that is")])["input_ids"]])
+            ids = torch.tensor([tokenizer(note[: note.index(" that are")])["input_ids"]])
             assert tokenizer.decode(model.generate(ids, max_new_tokens=30)[0]).startswith(note)
