@@ -73,7 +73,8 @@ vllm-test:
 	$(or $(ENV),$(error Give an environment with vLLM: make $@ ENV=folder))/bin/pip install --quiet -e '.[decode]' pytest
 	$(ENV)/bin/pytest -m vllm tests/vllm
 
-# The tests, on the lowest version of each dependency. States need a later transformers, and say so.
+# The tests, on the lowest version of each dependency. It leaves out those of what such versions lack: states, a matrix as
+# logits_to_keep, and the pooling that the fixtures' bare encoder was given.
 FLOORS ?= out/floors
 floor-test:
 	$(PYTHON) -m venv --clear $(FLOORS)
@@ -81,7 +82,8 @@ floor-test:
 	$(FLOORS)/bin/pip install --quiet -c $(FLOORS)/lowest.txt torch==2.13.0
 	$(FLOORS)/bin/pip install --quiet -c $(FLOORS)/lowest.txt -e '.[dev]'
 	scripts/ensure_java.sh $(FLOORS)
-	OMP_NUM_THREADS=1 $(FLOORS)/bin/pytest -n 2 --dist loadfile -k 'not state and not conversation'
+	OMP_NUM_THREADS=1 $(FLOORS)/bin/pytest -n 2 --dist loadfile \
+		-k 'not (state or conversation or every_way_of_calling or have_the_encoders_vectors)'
 
 # Needs no download and no Spark. ARGS=--compiled also times a compiled model, which takes some minutes.
 gpu-test: $(READY)
