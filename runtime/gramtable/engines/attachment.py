@@ -1,5 +1,6 @@
 """What the engines' `attach` share: changing a model for a while, and checking the arguments."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, Self
@@ -9,8 +10,8 @@ from gramtable_schemas.errors import Error
 _MARK = "_gramtable_attached"
 
 
-class Attachment:
-    """Keeps a memory in a model until it is detached. An engine overrides `_install`."""
+class Attachment(ABC):
+    """Keeps a memory in a model until it is detached."""
 
     def __init__(self, model: Any) -> None:
         if hasattr(model, _MARK):
@@ -23,9 +24,9 @@ class Attachment:
             self._install(changes)
             self._changes = changes.pop_all()
 
+    @abstractmethod
     def _install(self, changes: ExitStack) -> None:
         """Changes the model until `changes` is closed."""
-        raise NotImplementedError
 
     def detach(self) -> None:
         self._changes.close()
