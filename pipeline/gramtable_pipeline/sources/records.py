@@ -14,6 +14,12 @@ class Document(NamedTuple):
     title: str
     text: str
     names: tuple[str, ...] = ()  # spans that the source itself marks as naming something: link anchors
+    url: str = ""
+    description: str = ""  # from front matter
+    page: int | None = None  # on which it starts, if its source has pages. Each form feed in it starts the next.
+    piece: int = 0  # its place among the documents that a long file was cut into
+    lead: str = ""  # the Markdown that earlier pieces left open: see `lead_after`
+    is_code: bool = False  # then a line that opens with # is no heading
 
 
 class Skipped(NamedTuple):
