@@ -1,10 +1,11 @@
-"""The smallest PDF, Word and WARC files that hold some text."""
+"""The smallest PDF, Word, WARC and zip files that hold some text."""
 
 import io
 import zipfile
 import zlib
 
 _WORD = 'xmlns:w="http://schemas.openxmlformats.org/wordprocessingml/2006/main"'
+_DUBLIN_CORE = 'xmlns:dc="http://purl.org/dc/elements/1.1/"'
 
 
 def pdf(*pages):
@@ -26,12 +27,14 @@ def pdf(*pages):
     return b"%PDF-1.4\n" + body + b"trailer<</Root 1 0 R>>\n%%EOF\n"
 
 
-def docx(body, footnotes=""):
+def docx(body, footnotes="", title=""):
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as package:
         package.writestr("[Content_Types].xml", "<Types/>")
         package.writestr("word/document.xml", f"<w:document {_WORD}><w:body>{body}</w:body></w:document>")
         package.writestr("word/footnotes.xml", f"<w:footnotes {_WORD}>{footnotes}</w:footnotes>")
+        if title:
+            package.writestr("docProps/core.xml", f"<core {_DUBLIN_CORE}><dc:title>{title}</dc:title></core>")
     return buffer.getvalue()
 
 
@@ -43,3 +46,11 @@ def warc_record(kind, block, media_type="text/plain", address="https://coast.exa
 def warc_response(body, media_type="text/html", headers="", status="200 OK"):
     opening = f"HTTP/1.1 {status}\r\nContent-Type: {media_type}\r\n{headers}\r\n".encode()
     return warc_record("response", opening + body, "application/http; msgtype=response")
+
+
+def zipped(members):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return buffer.getvalue()

@@ -1,5 +1,7 @@
 """Reading a source as ingest does, without Spark."""
 
+import xxhash
+
 from gramtable_pipeline.config import IngestConfig
 from gramtable_pipeline.sources.notices import Notice
 from gramtable_pipeline.sources.reading import read_part
@@ -21,5 +23,13 @@ def notices_of(source, **settings):
     return [notice for notice in _read(source, settings) if isinstance(notice, Notice)]
 
 
+def documents_of(source, **settings):
+    return [record for record in records_of(source, **settings) if isinstance(record, Document)]
+
+
 def texts_of(source, **settings):
-    return [record.text for record in records_of(source, **settings) if isinstance(record, Document)]
+    return [document.text for document in documents_of(source, **settings)]
+
+
+def record_id(path, text):
+    return f"{path}#{xxhash.xxh3_64_hexdigest(text.encode())[:12]}"

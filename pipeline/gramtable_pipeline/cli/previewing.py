@@ -31,5 +31,6 @@ def _preview(arguments: argparse.Namespace) -> None:
         sys.stdout.reconfigure(encoding="utf-8")
     with needs_extra("build", "This format"):
         for document in islice(documents_in(arguments.sources, config), arguments.limit):
-            line = json.dumps({"id": document.id, "title": document.title, "text": document.text}, ensure_ascii=False)
-            print(printable(line, json.dumps))
+            shown = {"id": document.id, "title": document.title, "url": document.url or None, "page": document.page}
+            fields = {name: value for name, value in shown.items() if value is not None} | {"text": document.text}
+            print(printable(json.dumps(fields, ensure_ascii=False), json.dumps))

@@ -17,10 +17,12 @@ from gramtable_pipeline.sources.layouts import Layout, layout_of
 from gramtable_pipeline.sources.nested import Turn, folded, labelled, prose_of, strings_in, turns_of, values_at
 from gramtable_pipeline.sources.notices import note
 from gramtable_pipeline.sources.records import Document, Malformed, Record, Skipped
+from gramtable_pipeline.sources.titles import plain_title
 
 WEIGHED_RECORDS = 32  # at the start of a file, in which the text is compared with the other fields
 _LISTED_FIELDS, _LISTED_CHARACTERS = 30, 60
 _WORDS = re.compile(r"[^\W\d]\W?\s|[^\0-\x7f]")
+_PAGE = re.compile(r"\s*([0-9]{1,9})(?:\.0)?\s*")  # CSV has only strings, and pandas makes floats of a column with gaps
 _KINDS = {dict: "an object", list: "a list", str: "a string", bool: "true or false", int: "a number", float: "a number"}
 
 
@@ -35,18 +37,23 @@ class _NoText(Exception):
 
 
 class FieldReader:
-    """Makes records of the fields in one file. `id_prefix` and a record's number stand in for an ID that it lacks."""
+    """Makes records of the fields in one file, or in its part from the byte `start` on."""
 
-    def __init__(self, file: str, config: IngestConfig, id_prefix: str = "") -> None:
-        self._file, self._config, self._id_prefix = file, config, id_prefix or PurePath(file).name
+    def __init__(self, file: str, config: IngestConfig, start: int = 0) -> None:
+        self._file, self._name, self._config, self._start = file, PurePath(file).name, config, start
         self._weighed, self._taken, self._passed_over = 0, 0, Counter[str]()
+
+    def unnamed(self, text: str, number: int) -> Document:
+        """Makes a document of a record that has no ID of its own."""
+        position = f"@{self._start}#{number}" if self._start else f"#{number}"
+        return Document(self._name, "", text, file=self._file, position=position)
 
     def record(self, fields: Mapping[str, Any], number: int) -> Record:
         config, position = self._config, f"record {number}"
         layout = layout_of(tuple(fields), config.text_field)
-        document = Document(
-            _label(fields, layout.id) or f"{self._id_prefix}#{number}", _label(fields, layout.title), ""
-        )
+        document = Document(own, "", "") if (own := _label(fields, layout.id)) else self.unnamed("", number)
+        if layout.urls or layout.pages:
+            document = document._replace(url=_url(fields, layout), page=_page(fields, layout))
         if (layout.wikimedia or len(fields) == 1) and (article := wikimedia.article_in(fields, layout, document)):
             return article
         try:
@@ -58,16 +65,17 @@ class FieldReader:
         if BAD_BYTE in found.text:
             return Malformed(position, NOT_IN_ENCODING)
         self.weigh(fields)
+        title, text = _label(fields, layout.title), found.text
         if found.turns and config.chat_template:
             try:
-                return document._replace(text=rendered(found.turns, config.chat_template))
+                text = rendered(found.turns, config.chat_template)
             except BadConversation as error:
                 return Malformed(position, f"the chat template refuses it ({error})")
-        if len(found.read_from) == 1 and folded(found.read_from[0].rpartition(".")[2]) == "abstract":
+        elif len(found.read_from) == 1 and folded(found.read_from[0].rpartition(".")[2]) == "abstract":
             from gramtable_pipeline.sources.tex.abstract import clean_abstract  # other records need none of TeX
 
-            return document._replace(title=clean_abstract(document.title), text=clean_abstract(found.text))
-        return Document(document.id, document.title, found.text)
+            return document._replace(title=clean_abstract(title), text=clean_abstract(text))
+        return document._replace(title=plain_title(title, config), text=text)
 
     def weigh(self, fields: Mapping[str, Any]) -> None:
         """Warns if the first records lack a named field, or have twice the text in a field that is not read."""
@@ -178,6 +186,15 @@ def _label(fields: Mapping[str, Any], name: str | None) -> str:
     if isinstance(value, str):
         return value
     return str(value) if isinstance(value, int | float) and value == value else ""
+
+
+def _url(fields: Mapping[str, Any], layout: Layout) -> str:
+    urls = ((name, fields[name]) for name in layout.urls if isinstance(fields[name], str) and fields[name])
+    return next((url for name, url in urls if folded(name) == "url" or url.startswith(("http://", "https://"))), "")
+
+
+def _page(fields: Mapping[str, Any], layout: Layout) -> int | None:
+    return next((int(found[1]) for name in layout.pages if (found := _PAGE.fullmatch(_label(fields, name)))), None)
 
 
 def _outside_categories(fields: Mapping[str, Any], layout: Layout, wanted: tuple[str, ...]) -> Skipped | None:

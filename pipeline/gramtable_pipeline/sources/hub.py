@@ -123,7 +123,8 @@ def _parts_of_config(address: _Address, builder: Any) -> tuple[list[Part], list[
     for split in [chosen] if chosen else splits_to_read(list(map(str, files)), address.name, "add :SPLIT to the name"):
         dataset = builder.as_streaming_dataset(split)
         stem = PREFIX + address.name.removeprefix(PREFIX).partition(":")[0]
-        parts += _shards(dataset, [f"{stem}:{split}-{index}" for index in range(dataset.num_shards)])
+        names = [f"{stem}:{split}-{index}" for index in range(dataset.num_shards)]
+        parts += _shards(dataset, names, stem.rpartition("/")[0] + "/")
         origins.append((split, list(files[split]), files[split].origin_metadata))
     return parts, origins
 
@@ -177,19 +178,20 @@ def _parts_of_files(address: _Address, root: str, files: list[str]) -> list[Part
     by_format: dict[str, list[str]] = {}
     for file in files:
         by_format.setdefault(_FORMAT.findall(file)[0], []).append(file)
-    parts = []
+    parts, base = [], f"{PREFIX}datasets/{address.repo}/"
     for suffix, alike in by_format.items():
         listed = {"train": DataFilesList(alike, [()] * len(alike))}  # or each name is looked up again as a glob
         options = {"sep": "\t"} if suffix == "tsv" else {}
         builder = datasets.load_dataset_builder(_LOADERS.get(suffix, suffix), data_files=listed, **options)
-        names = [f"{PREFIX}datasets/{address.repo}/{file.removeprefix(root)}" for file in alike]
-        parts += _shards(builder.as_streaming_dataset("train"), names)
+        parts += _shards(
+            builder.as_streaming_dataset("train"), [base + file.removeprefix(root) for file in alike], base
+        )
     return parts
 
 
-def _shards(dataset: Any, names: list[str]) -> list[Part]:
+def _shards(dataset: Any, names: list[str], base: str) -> list[Part]:
     return [
-        Part(name, limits.PART_BYTES, partial(_stream_shard, dataset, index, name))
+        Part(name, limits.PART_BYTES, partial(_stream_shard, dataset, index, name), base=base)
         for index, name in zip(range(dataset.num_shards), names, strict=True)
     ]
 

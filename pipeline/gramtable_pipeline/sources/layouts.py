@@ -10,6 +10,7 @@ from gramtable_pipeline.sources.nested import first_named, folded
 TEXT_NAMES = ("text", "content", "contents", "body", "abstract", "article", "document", "passage", "sentence")
 ID_NAMES = ("id", "_id", "doc_id", "docid", "uid", "url")
 _TITLE_NAMES = ("title", "headline")
+_URL_NAMES, _PAGE_NAMES = ("url", "source_url", "link"), ("page", "page_number")
 _TURNS_NAMES = ("messages", "conversations", "conversation", "dialog", "dialogue", "turns", "utterances", "chat")
 _ASKING_NAMES = ("instruction", "question", "prompt", "query", "problem", "input", "inputs")
 _SYSTEM_NAMES = ("system", "system_prompt")
@@ -41,6 +42,8 @@ class Layout(NamedTuple):
     system: str | None = None
     id: str | None = None
     title: str | None = None
+    urls: tuple[str, ...] = ()
+    pages: tuple[str, ...] = ()
     categories: str | None = None
     wikimedia: tuple[str, ...] = ()
     missing: tuple[str, ...] = ()  # named by ingest.text_field
@@ -58,7 +61,8 @@ class Layout(NamedTuple):
     def names(self) -> list[str]:
         """The fields that a document needs."""
         others = () if self.paths else (self.turns, self.system)
-        names = (*self.text_names, *self.sections, *others, self.id, self.title, self.categories, *self.wikimedia)
+        labels = (self.id, self.title, *self.urls, *self.pages, self.categories)
+        names = (*self.text_names, *self.sections, *others, *labels, *self.wikimedia)
         return list(dict.fromkeys(filter(None, names)))
 
 
@@ -71,6 +75,7 @@ def layout_of(names: tuple[str, ...], text_fields: tuple[str, ...]) -> Layout:
         return tuple(filter(None, (one((name,)) for name in wanted)))
 
     layout = Layout((), id=one(ID_NAMES), title=one(_TITLE_NAMES), categories=one(("categories",)))
+    layout = layout._replace(urls=every(_URL_NAMES), pages=every(_PAGE_NAMES))
     if text_fields:
         found = {field: _path(names, field) for field in _parted(names, text_fields)}
         missing = tuple(field for field, path in found.items() if not path)

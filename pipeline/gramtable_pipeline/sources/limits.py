@@ -3,6 +3,7 @@
 from gramtable_schemas.errors import Error
 
 RECORD_CHARACTERS = 32 << 20
+URL_CHARACTERS = 4096  # a longer one is left out
 MARKUP_DEPTH = 100  # templates, links, braces and JSON values inside one another
 ARCHIVE_DEPTH = 4
 EXPANSION_RATIO = 500

@@ -1,18 +1,18 @@
 """From a source to parts, and from a part to records, through the reader that recognises its content."""
 
-import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from functools import partial
 from typing import Protocol
 
 from gramtable.storage.locations import Location
 from gramtable_pipeline.config import IngestConfig
+from gramtable_pipeline.passages.markdown import lead_after
 from gramtable_pipeline.sources import limits
 from gramtable_pipeline.sources.charsets import BAD_BYTE, NOT_IN_ENCODING
 from gramtable_pipeline.sources.content import Content, open_content
 from gramtable_pipeline.sources.data_files import lists_checksums, unless_data
+from gramtable_pipeline.sources.ids import Ids
 from gramtable_pipeline.sources.notices import Notice, with_notices
 from gramtable_pipeline.sources.readers import (
     archive,
@@ -28,12 +28,10 @@ from gramtable_pipeline.sources.readers import (
     wikiextractor,
 )
 from gramtable_pipeline.sources.records import GAP, Document, Malformed, Part, Record, Skipped
-from gramtable_pipeline.sources.redaction import redacted
+from gramtable_pipeline.sources.redaction import encodable, label, redacted, url_label
 
-NOT_TEXT, REMOVED = "files that are not text", "excluded by ID"
+NOT_TEXT = "files that are not text"
 _SPLITS_AT_ONCE = 16  # in a bucket, splitting a file is mostly waiting
-_PIECE_NUMBER = re.compile(r"(?:@\d+)?#\d+\Z")
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class FormatReader(Protocol):
@@ -108,41 +106,40 @@ def read_part(part: Part, config: IngestConfig) -> Iterator[Record | Notice]:
 
 
 def _cleared(part: Part, config: IngestConfig) -> Iterator[Record]:
+    ids, before = Ids(part.base, config), ""
     for record in part.read(config):
         if isinstance(record, Document):
-            yield _checked(record, config)
+            # From redacted text, because a pattern may match around a heading and not in it.
+            lead = lead_after(before) if record.piece and not record.is_code else ""
+            checked = ids.exclusion(record) or _checked(record, lead, ids, config)
+            before = lead + checked.text if isinstance(checked, Document) else lead
+            yield checked
         elif isinstance(record, Malformed):  # its reason may quote it
             yield record._replace(reason=redacted(record.reason, config.redact, counting=False))
         else:
             yield record
 
 
-def _checked(document: Document, config: IngestConfig) -> Record:
+def _checked(document: Document, lead: str, ids: Ids, config: IngestConfig) -> Record:
     """Applies the checks that a document from any reader must pass, and takes out what must not be stored."""
-
-    def label(text: str) -> str:
-        return redacted(_encodable(text), config.redact, counting=False)
-
-    document_id = label(document.id)
-    for name in (document_id, _PIECE_NUMBER.sub("", document_id)) if config.exclude_ids else ():
-        if name in config.excluded_ids:
-            return Skipped(REMOVED, name)
-    if len(document.text) > limits.RECORD_CHARACTERS:
-        return Malformed(f"document {document_id}", limits.TOO_LONG)
-    if BAD_BYTE in document.text:
-        return Malformed(f"document {document_id}", NOT_IN_ENCODING)
-    text = redacted(_encodable(document.text), config.redact)
+    if (is_long := len(document.text) > limits.RECORD_CHARACTERS) or BAD_BYTE in document.text:
+        name = ids.of(document._replace(position="")) + document.position
+        return Malformed(f"document {name}", limits.TOO_LONG if is_long else NOT_IN_ENCODING)
+    text = redacted(encodable(document.text), config.redact)
     if not text.replace(GAP, "").strip():
         return Skipped("empty")
-    names = tuple(map(_encodable, document.names))
+    names = tuple(map(encodable, document.names))
     if text is not document.text:
-        names = tuple(name for name in names if label(name) == name)
-    return Document(document_id, label(document.title), text, names)
-
-
-def _encodable(text: str) -> str:
-    """Makes a gap of half a surrogate pair, which JSON can spell, as when an emoji was cut in two."""
-    with suppress(UnicodeEncodeError):
-        text.encode()
-        return text
-    return _SURROGATE.sub(GAP, text)
+        names = tuple(name for name in names if label(name, config.redact) == name)
+    return Document(
+        ids.of(document, text),
+        label(document.title, config.redact),
+        text,
+        names,
+        url=url_label(document.url, config.redact) if len(document.url) <= limits.URL_CHARACTERS else "",
+        description=label(document.description, config.redact),
+        page=document.page,
+        piece=document.piece,
+        lead=lead,
+        is_code=document.is_code,
+    )

@@ -20,13 +20,16 @@ class Document(NamedTuple):
     piece: int = 0  # its place among the documents that a long file was cut into
     lead: str = ""  # the Markdown that earlier pieces left open: see `lead_after`
     is_code: bool = False  # then a line that opens with # is no heading
+    # Only until `read_part` gives it its ID, if it has none of its own. Its `id` is then its file's bare name.
+    file: str = ""  # the whole path, followed by those inside archives
+    position: str = ""  # of a record in that file: "#7", or "@123#7" in the part from that byte on
 
 
 class Skipped(NamedTuple):
     """A sound record that holds no text to learn from. Skips are counted by reason, such as "redirects"."""
 
     reason: str
-    id: str = ""  # the entry of ingest.exclude_ids that left it out
+    ids: tuple[str, ...] = ()  # the entries of ingest.exclude_ids that left it out, or see `refusal_of_positions`
 
 
 class Malformed(NamedTuple):
@@ -47,3 +50,4 @@ class Part(NamedTuple):
     size: int  # bytes, for sharing out the work
     read: Callable[[IngestConfig], Iterator[Record]]
     also_reads: Callable[[], list[Location]] = list  # files that it pulls in, and that the user may not have named
+    base: str = ""  # the start of `file` that IDs leave out: the input's folder, with a slash

@@ -3,6 +3,7 @@
 import re
 import string
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain
 
 from gramtable_pipeline.sources.notices import note
@@ -52,6 +53,31 @@ _PRIVATE_KEY = re.compile(
 )
 _URL_PASSWORD = re.compile(r"://[\w.%+-]{0,64}+:((?=[^\s@/]{0,64}?[0-9])[\w.%+=!*~^&-]{8,128}+)@\w")
 _EMAIL = re.compile(r"(?<![\w.%+-])[\w.%+-]{1,64}+@(?:[^\W_][\w-]{0,62}+\.){1,8}[^\W\d_]{2,24}")
+# An address that is shown with every passage is held to more than one in a text: any password, and any signature.
+_URL_SECRET = re.compile(
+    r"(?<=://)[^/?#]+(?=@)|(?<=[?&#;])([\w.-]{0,40}?(?:token|key|secret|pass(?:w(?:or)?d)?|pwd|sig(?:nature)?|auth|jwt"
+    r"|credential|session_?(?:id)?)=)[^&#;]+",
+    re.IGNORECASE,
+)
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def label(text: str, patterns: tuple[str, ...]) -> str:
+    """Makes a title, an ID or the like fit to be stored."""
+    return text and redacted(encodable(text), patterns, counting=False)
+
+
+def url_label(url: str, patterns: tuple[str, ...]) -> str:
+    url = label(url.strip(), patterns)
+    return _URL_SECRET.sub(rf"\1{GAP}", url) if url and "keys" in patterns else url
+
+
+def encodable(text: str) -> str:
+    """Makes a gap of half a surrogate pair, which JSON can spell, as when an emoji was cut in two."""
+    with suppress(UnicodeEncodeError):
+        text.encode()
+        return text
+    return _SURROGATE.sub(GAP, text)
 
 
 def redacted(text: str, patterns: tuple[str, ...], counting: bool = True) -> str:

@@ -40,6 +40,7 @@ class Source:
     notices: tuple[Notice, ...] = ()  # about its choice of files
     is_folder: bool = False
     frame: Any = None  # a Spark DataFrame, in place of parts
+    base: str = ""  # the start of its files' paths that IDs leave out
 
     def check_unchanged(self) -> None:
         """Objects in a bucket always pass, because they are read only in the version that was listed."""
@@ -76,9 +77,11 @@ def find_source(name: str, config: IngestConfig, outside: Collection[Location] =
         why = "all its files are left out by .gitignore or ingest.exclude" if notices else "it holds no files"
         raise Error(f"The input '{name}' is empty: {why}.")
     stamps, is_named = tuple(map(stamp_of, files)), roots == [base]
+    is_file = is_named and base.is_file()
+    folder = str(base.parent if is_file else base).rstrip("/") + "/"
     with needs_extra("build", "This format"):
-        parts = parts_of(files, config, is_named and base.is_file())
-    return Source(name, parts, files, "", stamps, notices, is_named and base.is_dir())
+        parts = [part._replace(base=folder) for part in parts_of(files, config, is_file)]
+    return Source(name, parts, files, "", stamps, notices, is_named and base.is_dir(), base=folder)
 
 
 def documents_in(names: Iterable[str], config: IngestConfig) -> Iterator[Document]:
@@ -91,7 +94,7 @@ def _documents_of(source: Source, config: IngestConfig) -> Iterator[Document]:
     for part in source.parts:
         for record in giving_up_early(read_part(part, config), part.file, config):
             tally.add(part.file, record)
-            if isinstance(record, Document):
+            if isinstance(record, Document) and not tally.by_position:  # or a caller may stop before the refusal
                 yield record
             elif isinstance(record, Malformed) and tally.malformed <= SHOWN_MALFORMED:
                 warn(f"set aside {describe_malformed(part.file, record)}")

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from gramtable_pipeline.cli.output import progress
 from gramtable_pipeline.cli.output.wording import describe, printable
 from gramtable_pipeline.config import IngestConfig
+from gramtable_pipeline.sources.ids import BY_POSITION, refusal_of_positions
 from gramtable_pipeline.sources.notices import Notice
 from gramtable_pipeline.sources.records import Document, Malformed, Record, Skipped
 from gramtable_schemas.errors import Error
@@ -30,6 +31,7 @@ class Tally:
     skipped: Counter[str] = field(default_factory=Counter)
     noted: Counter[str] = field(default_factory=Counter)
     files: dict[str, FileTally] = field(default_factory=dict)  # at least those that have malformed records
+    by_position: set[tuple[str, ...]] = field(default_factory=set)  # the `ids` of the records skipped for that
 
     @classmethod
     def starting_with(cls, notices: Iterable[Notice]) -> "Tally":
@@ -45,6 +47,8 @@ class Tally:
             self.documents += 1
         elif isinstance(record, Skipped):
             self.skipped[record.reason] += 1
+            if record.reason == BY_POSITION:
+                self.by_position.add(record.ids)
         else:
             self.malformed += 1
             of_file.malformed += 1
@@ -55,10 +59,12 @@ class Tally:
         return {"documents": self.documents, **skipped, "malformed": self.malformed, **noted}
 
     def check(self, source: str, config: IngestConfig) -> None:
-        """Refuses a file or a source with too many malformed records.
+        """Refuses a file or a source with too many malformed records, or with records excluded by position.
 
         One bad record in a file counts only against the source: in a folder of texts, it is the whole file.
         """
+        if self.by_position:
+            raise refusal_of_positions(self.by_position, config)
         worst_first = sorted(self.files.items(), key=lambda item: -item[1].malformed)
         for file, tally in worst_first:
             if tally.malformed > max(1, config.max_malformed * tally.records):

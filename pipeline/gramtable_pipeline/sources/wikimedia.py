@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from gramtable_pipeline.sources.confined import Unconverted, converted
-from gramtable_pipeline.sources.converters import html_text
+from gramtable_pipeline.sources.converters import plain_html_text
 from gramtable_pipeline.sources.layouts import Layout
 from gramtable_pipeline.sources.nested import prose_of, values_at
 from gramtable_pipeline.sources.records import Document, Malformed, Record, Skipped
@@ -19,21 +19,24 @@ def is_article(fields: Mapping[str, Any], layout: Layout) -> bool:
 
 
 def article_in(fields: Mapping[str, Any], layout: Layout, labelled: Document) -> Record | None:
-    """Reads a record as an article, if it is one. `labelled` has the ID and the title that any record would get."""
+    """Reads a record as an article, if it is one. `labelled` has the ID and the URL that any record would get."""
     if len(fields) == 1 and isinstance(fields.get("index"), dict) and "_id" in fields["index"]:
         return Skipped("commands of a search index")
     if not is_article(fields, layout):
         return None
     if fields.get("namespace") not in (ARTICLE, None) and _at(fields, "namespace.identifier") != str(ARTICLE):
         return Skipped("pages that are not articles")
-    article = Document(_at(fields, "page_id", "identifier") or labelled.id, _at(fields, "title", "name"), "")
+    article = labelled._replace(title=_at(fields, "title", "name"))
+    if own := _at(fields, "page_id", "identifier"):
+        article = article._replace(id=own, file="", position="")
     if wikitext := _at(fields, "article_body.wikitext"):
         local = {_at(fields, "categories.name").partition(":")[0] or "category": CATEGORY}
-        return Document(*article[:2], *article_of(wikitext, site_with(local, _at(fields, "in_language.identifier"))))
+        text, names = article_of(wikitext, site_with(local, _at(fields, "in_language.identifier")))
+        return article._replace(text=text, names=names)
     try:
-        return article._replace(text=_indexed(fields) or converted(html_text, _at(fields, "article_body.html"))[1])
+        return article._replace(text=_indexed(fields) or converted(plain_html_text, _at(fields, "article_body.html")))
     except Unconverted as error:
-        return Malformed(f"article {article.id}", str(error))
+        return Malformed(f"article {article.id}{article.position}", str(error))
 
 
 def _indexed(fields: Mapping[str, Any]) -> str:

@@ -80,6 +80,6 @@ def map_parts(source: Source, read: Callable[[list[Part]], Iterator[pa.RecordBat
 def _records_of(batches: Iterator[pa.RecordBatch], config: IngestConfig) -> Iterator[Record]:
     """A row with no ID gets its text's checksum, because its place depends on the partitions."""
     for record in records_in(batches, FieldReader(NAME, config), config):
-        if isinstance(record, Document) and record.id.startswith(f"{NAME}#"):
-            record = record._replace(id=checksum(record.text.encode(errors="surrogatepass")))
+        if isinstance(record, Document) and record.position:
+            record = record._replace(id=checksum(record.text.encode(errors="surrogatepass")), file="", position="")
         yield record

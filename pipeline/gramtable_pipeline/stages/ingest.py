@@ -14,9 +14,10 @@ from pyspark.sql import functions as F
 from gramtable.storage.locations import Location
 from gramtable_pipeline.cli.output.wording import printable
 from gramtable_pipeline.sources.chat import template_of
+from gramtable_pipeline.sources.ids import BY_POSITION, REMOVED
 from gramtable_pipeline.sources.limits import PART_BYTES
 from gramtable_pipeline.sources.notices import Notice
-from gramtable_pipeline.sources.reading import REMOVED, read_part
+from gramtable_pipeline.sources.reading import read_part
 from gramtable_pipeline.sources.records import Document, Malformed, Part, Record, Skipped
 from gramtable_pipeline.sources.tally import (
     SHOWN_MALFORMED,
@@ -48,7 +49,7 @@ def _ingest(context: Context) -> DataFrame:
         for part in parts:
             file = printable(part.file)
             for record in giving_up_early(read_part(part, config), part.file, config):
-                rows.append({"file": file, **_row(record)})
+                rows.append({**_row(record), "file": file})
                 characters += len(rows[-1].get("text", "")) + _ROW_OVERHEAD
                 if characters >= _BATCH_CHARACTERS:
                     yield pa.RecordBatch.from_pylist(rows, INGESTED)
@@ -63,9 +64,9 @@ def _ingest(context: Context) -> DataFrame:
 
 def _row(record: Record | Notice) -> dict[str, Any]:
     if isinstance(record, Document):
-        return {"hash": xxhash.xxh3_128_digest(record.text.encode()), **record._asdict()}
+        return {"hash": xxhash.xxh3_128_digest(record.text.encode()), **record._asdict(), "position": None}
     if isinstance(record, Skipped):
-        return {"skipped": record.reason, "id": record.id}
+        return {"skipped": record.reason, "id": json.dumps(record.ids) if record.ids else ""}
     if isinstance(record, Notice):
         return {"noted": record.kind, "warning": printable(record.warning) or None, "times": record.times}
     return {"position": printable(record.position), "reason": printable(record.reason)}
@@ -96,6 +97,8 @@ def _count(written: Written, context: Context) -> dict[str, Any]:
         elif fate == "skipped":
             tally.skipped[name] = times
     ingested = written.read("id", "file", "skipped", "position", "reason", "noted", "warning")
+    if tally.skipped[BY_POSITION]:
+        tally.by_position = _ids_skipped_as(BY_POSITION, ingested)
     if totals["warnings"]:
         _warn(ingested, totals["warnings"], context)
     if tally.malformed:
@@ -114,9 +117,14 @@ def _count(written: Written, context: Context) -> dict[str, Any]:
             tally.files[file] = FileTally(records, malformed, Malformed(*example))
     tally.check(context.source.name, context.config.ingest)
     if tally.skipped[REMOVED]:
-        found = ingested.where(F.col("skipped") == REMOVED).select("id").distinct().collect()
-        write_file(context.folder / _EXCLUDED_IDS, json.dumps([row[0] for row in found]).encode())
+        found = {entry for ids in _ids_skipped_as(REMOVED, ingested) for entry in ids}
+        write_file(context.folder / _EXCLUDED_IDS, json.dumps(sorted(found)).encode())
     return {"documents": tally.documents, "bytes": totals["bytes"]} | tally.counts()
+
+
+def _ids_skipped_as(reason: str, ingested: DataFrame) -> set[tuple[str, ...]]:
+    rows = ingested.where(F.col("skipped") == reason).select("id").distinct().collect()
+    return {tuple(json.loads(row[0])) for row in rows}
 
 
 def _warn(ingested: DataFrame, count: int, context: Context) -> None:
@@ -155,7 +163,7 @@ def _list_in(folder: Location, rows: DataFrame) -> None:
 
 STAGE = Stage(
     name="ingest",
-    version=2,  # also of every reader in sources/
+    version=3,  # also of every reader in sources/
     settings=("ingest",),
     ignored_settings=("ingest.held_out",),
     external=lambda build: build.config.ingest.chat_template and template_of(build.config.ingest.chat_template),

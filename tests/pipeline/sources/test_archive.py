@@ -2,7 +2,6 @@ import gzip
 import io
 import random
 import tarfile
-import zipfile
 
 import pytest
 
@@ -11,7 +10,7 @@ from gramtable_pipeline.sources.archives import held
 from gramtable_pipeline.sources.records import Document, Malformed, Skipped
 from gramtable_pipeline.sources.tex.papers import APPARATUS
 from gramtable_schemas.errors import Error
-from tests.support.documents import pdf
+from tests.support.documents import pdf, zipped
 from tests.support.reading import records_of, texts_of
 
 NOISE = random.Random(0).randbytes(100_000)
@@ -33,14 +32,6 @@ def tar(files, layout=tarfile.PAX_FORMAT):
 
 def tgz(files):
     return gzip.compress(tar(files))
-
-
-def zipped(files):
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, data in files.items():
-            archive.writestr(name, data)
-    return buffer.getvalue()
 
 
 @pytest.fixture
@@ -68,7 +59,7 @@ def test_the_bulk_download(saved):
         Document("2301.00001", "", "A part."),
         Skipped(APPARATUS),
         Document("2301.00002", "", "Single."),
-        Document("2301.00003.pdf", "", "Typeset."),
+        Document("archive.bin/2301/2301.00003.pdf", "2301.00003.pdf", "Typeset.", page=1),
         Skipped("papers without TeX source"),
         Skipped("withdrawn papers"),
         Document("hep-th/9901001", "", "\ufffc Plain TeX."),
@@ -123,7 +114,9 @@ def test_members_go_to_their_readers(saved, outer, inner):
 def test_long_names_and_joined_tars(saved, layout):
     name = "é" * 120 + ".txt"
     records = records_of(saved(tar({name: b"One."}, layout) + tar({name: b"Two."}, layout)))
-    assert [(record.id, record.text) for record in records] == [(name, "One."), (name, "Two.")]
+    assert [(record.id, record.text) for record in records] == [
+        (f"archive.bin/{name}", text) for text in ("One.", "Two.")
+    ]
 
 
 def test_papers_stay_whole_when_memory_runs_short(saved, monkeypatch):

@@ -14,7 +14,7 @@ PAGE = """<!DOCTYPE html><html><head><title>A  mill</title><style>p{color:red}</
 <h1>Mills<a class="headerlink" href="#">¶</a></h1><p>The café <b>turns</b>
  by sea &amp; moon.</p><p hidden>No.</p><pre>if a:\n    b()</pre>
 <script>track()</script><div><footer>Terms</footer></div>"""
-PAGE_TEXT = "Mills\n\nThe café turns by sea & moon.\n\nif a:\n    b()"
+PAGE_TEXT = "# Mills\n\nThe café turns by sea & moon.\n\n```\nif a:\n    b()\n```"
 UNCONVERTED = Skipped("files that can't be converted")
 
 
@@ -41,6 +41,54 @@ def test_html_in_other_guises(saved_as, name, markup):
     assert texts_of(saved_as({name: markup})) == ["Some words."]
 
 
+def table(*rows):
+    return "<table>" + "".join(f"<tr>{row}" for row in rows) + "</table>"
+
+
+GRID = table("<th>A<th>B", "<td>1<td>2")
+GRID_TEXT = "| A | B |\n|---|---|\n| 1 | 2 |"
+
+
+@pytest.mark.parametrize(
+    ("markup", "text"),
+    [
+        ("One<h3>Two<br><b>lines</b></h3>More<h2> </h2><h4 hidden>No</h4>", "One\n\n### Two lines\n\nMore"),
+        ("<ul><li><ul><li><h2>Deep</h2>Words</ul></ul>", "## Deep\n\nWords"),
+        ("<nav><h1>Menu</h1>" + GRID + "</nav>Words", "Words"),
+        ("<pre>  # a\n\n```\n<b>b</b>\n</pre>After", "````\n  # a\n\n```\nb\n````\n\nAfter"),
+        (f"Before{GRID}{GRID}After", f"Before\n\n{GRID_TEXT}\n\n{GRID_TEXT}\n\nAfter"),
+        (
+            table("<td><td>B<td>C", "<td><p>a|b<p>c<td><td><pre>d\ne</pre><script>no()</script>", "<td>f"),
+            "|  | B | C |\n|---|---|---|\n| a\\|b c |  | d e |\n| f |  |  |",
+        ),
+        (
+            table("<th>A<th>B<th>C", "<td rowspan=2>a<td colspan=2>b", "<td>c<td>d", "<td colspan=x>e<td>f<td>g"),
+            "| A | B | C |\n|---|---|---|\n| a | b |  |\n| a | c | d |\n| e | f | g |",
+        ),
+        (GRID.replace("<tr>", "<caption>Sizes</caption><tr><th colspan=2>All<tr>", 1), f"Sizes\n\nAll\n\n{GRID_TEXT}"),
+        (GRID.replace("</table>", "<tr hidden><td>3<td>4</table>"), GRID_TEXT),
+        (table("<td>One", "<td>Two"), "One\nTwo"),
+        (table("<td><td>Top", f"<td><td>{GRID}"), f"Top\n\n{GRID_TEXT}"),
+        (table("<td><td><h1>Top</h1>", "<td><td>Words"), "# Top\n\nWords"),
+        ("<h1>Unclosed<p>" + "word " * 300, "Unclosed\n\n" + " ".join(["word"] * 300)),
+    ],
+)
+def test_headings_data_tables_and_code_become_markdown(saved_as, markup, text):
+    assert texts_of(saved_as({"a.html": f"<body>{markup}"})) == [text]
+
+
+def test_a_long_table_is_converted_within_the_limit_on_time(saved_as):
+    text = "".join(texts_of(saved_as({"a.html": table(*["<td>a<td>b"] * 5000)})))
+    assert text.count("| a | b |") == 5000
+
+
+def test_a_word_documents_headings_and_tables_become_markdown(saved_as):
+    heading = '<w:p><w:pPr><w:pStyle w:val="Heading2"/></w:pPr><w:r><w:t>Sizes</w:t></w:r></w:p>'
+    rows = ("".join(f"<w:tc>{paragraph(f'<w:t>{cell}</w:t>')}</w:tc>" for cell in row) for row in ("AB", ("", "2")))
+    body = heading + "<w:tbl>" + "".join(f"<w:tr>{row}</w:tr>" for row in rows) + "</w:tbl>"
+    assert texts_of(saved_as({"a.docx": docx(body)})) == ["## Sizes\n\n| A | B |\n|---|---|\n|  | 2 |"]
+
+
 def test_an_error_page_does_not_pass_for_the_corpus_that_it_replaced(saved_as):
     assert texts_of(saved_as({"corpus.jsonl": PAGE})) == []
 
@@ -48,7 +96,7 @@ def test_an_error_page_does_not_pass_for_the_corpus_that_it_replaced(saved_as):
 @pytest.mark.parametrize("name", ["a.pdf", "2301.00001v2.pdf", "a"])
 def test_a_pdf_gives_its_pages_with_hyphenated_words_joined(saved_as, name):
     path = saved_as({name: pdf("The mill is con-\nnected to\nthe sea.", "It turns.")})
-    assert records_of(path) == [Document(name, "", "The mill is connected to\nthe sea.\n\nIt turns.")]
+    assert records_of(path) == [Document(name, name, "The mill is connected to\nthe sea.\n\f\nIt turns.", page=1)]
 
 
 def test_a_scanned_or_damaged_file_is_skipped_by_name_and_fails_no_folder(cli, saved_as):
@@ -77,12 +125,12 @@ def test_a_notebook_gives_its_cells_without_outputs(saved_as, name):
         {"cell_type": "code", "source": []},
     ]
     path = saved_as({name: json.dumps({"cells": cells, "nbformat": 4}, indent=1)})
-    assert records_of(path) == [Document(name, "Tides", "# Tides\n![]()\n\nfit()")]
+    assert records_of(path) == [Document(name, "Tides", "# Tides\n![]()\n\n```\nfit()\n```")]
 
 
 def test_an_old_notebook(saved_as):
     notebook = {"nbformat": 2, "worksheets": [{"cells": [{"input": ["a()", "b()"], "outputs": ["Printed."]}]}]}
-    assert texts_of(saved_as({"a.ipynb": json.dumps(notebook)})) == ["a()\nb()"]
+    assert texts_of(saved_as({"a.ipynb": json.dumps(notebook)})) == ["```\na()\nb()\n```"]
 
 
 def test_a_long_document_is_cut_as_a_text_is(saved_as):
@@ -150,6 +198,8 @@ def test_a_crawl_gives_its_pages_and_none_of_its_headers(saved_as, pack):
         "Extracted.",
     ]
     assert (documents[0].title, documents[-1].id) == ("A mill", "https://coast.example/wet")
+    assert [document.url for document in documents] == [document.id for document in documents]
+    assert [document.page for document in documents] == [None] * 4 + [1, None]
     assert sum(isinstance(record, Skipped) for record in records) == 4
 
 

@@ -20,7 +20,9 @@ from huggingface_hub import HfFileSystem, constants, hf_api
 
 from gramtable_pipeline.config import IngestConfig
 from gramtable_pipeline.sources.hub import hub_parts
+from gramtable_pipeline.sources.source import documents_in
 from gramtable_schemas.errors import Error
+from tests.support.reading import documents_of, record_id, texts_of
 
 NEW, OLD, CONVERTED, UNEVEN = (letter * 40 for letter in "abcd")
 CARD = b"""---
@@ -211,6 +213,17 @@ def test_a_configs_digest_and_shard_names_are_those_of_earlier_builds():
         "hf://owner/notes/german:train-0",
         xxhash.xxh3_128_hexdigest(repr(origins).encode()),
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "path"), [("hf://owner/notes", "notes:train-0"), ("hf://owner/notes/en/train*", "en/train-0.parquet")]
+)
+def test_a_record_is_named_by_its_shard_and_its_text_and_never_by_its_position(name, path):
+    first = record_id(path, "One.")
+    assert documents_of(name)[0].id == first
+    assert texts_of(name, exclude_ids=(first,)) == ["Two."]
+    with pytest.raises(Error, match=f"is now {first}"):
+        list(documents_in([name], IngestConfig(exclude_ids=(path.rpartition("/")[2] + "#1",))))
 
 
 def test_files_are_warned_of_and_excluded_as_in_a_local_folder(capsys):

@@ -15,7 +15,7 @@ def write(tmp_path):
 
 def test_text_is_kept_as_written_but_for_its_line_ends_and_last_blank_lines(write):
     assert records_of(write("\ufeff  One  *two*.\r\n\r\nThree\r \r\r")) == [
-        Document("notes.txt", "", "  One  *two*.\n\nThree\n")
+        Document("notes.txt", "notes.txt", "  One  *two*.\n\nThree\n")
     ]
 
 
@@ -36,7 +36,7 @@ def test_text_is_kept_as_written_but_for_its_line_ends_and_last_blank_lines(writ
     ],
 )
 def test_markdown(write, content, title, text):
-    assert records_of(write(content, "a.md")) == [Document("a.md", title, text)]
+    assert records_of(write(content, "a.md")) == [Document("a.md", title or "a.md", text)]
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from tests.support.files import write_jsonl
+from tests.support.reading import record_id
 
 GOOD, BAD = '{"text": "Sound."}\n', "oops\n"
 
@@ -17,8 +18,13 @@ def texts(printed):
 def test_documents_are_json_lines_that_cannot_drive_a_terminal(cli, tmp_path):
     text = "Héllo\x1b[2J\x9b\u2028\u202e\U000e0041."
     printed = cli("preview", write_jsonl(tmp_path / "a.jsonl", [text, "Second."]), "--limit", 1)
-    assert json.loads(printed.out) == {"id": "a.jsonl#1", "title": "", "text": text}
+    assert json.loads(printed.out) == {"id": record_id("a.jsonl", text), "title": "", "text": text}
     assert printed.out.strip().isprintable()
+
+
+def test_a_url_and_a_page_are_shown_where_there_are_any(cli, saved_as):
+    record = {"id": "1", "title": "T", "url": "https://coast.example/", "page": 0, "text": "Words."}
+    assert json.loads(cli("preview", saved_as({"a.jsonl": json.dumps(record)})).out) == record
 
 
 def test_folders_globs_and_several_sources(cli, tmp_path):

@@ -6,7 +6,7 @@ import pytest
 
 from gramtable_pipeline.sources.records import GAP, Document, Skipped
 from gramtable_pipeline.sources.redaction import redacted
-from tests.support.reading import records_of, texts_of
+from tests.support.reading import record_id, records_of, texts_of
 
 CHANCE = random.Random(0)
 
@@ -134,5 +134,7 @@ def test_the_reason_for_a_malformed_record_holds_no_key(saved_as):
 def test_documents_are_excluded_by_their_ids_and_a_long_file_by_its_name(saved_as):
     lines = '{"id": 7, "text": "Gone."}\n{"text": "Gone too."}\n{"text": "Kept."}\n'
     folder = saved_as({"a.jsonl": lines, "long.txt": "Some words.\n" * 9000})
-    records = records_of(folder, exclude_ids=("7", "a.jsonl#2", "long.txt"))
-    assert [record for record in records if not isinstance(record, Skipped)] == [Document("a.jsonl#3", "", "Kept.")]
+    records = records_of(folder, exclude_ids=("7", record_id("a.jsonl", "Gone too."), "long.txt"))
+    assert [record for record in records if not isinstance(record, Skipped)] == [
+        Document(record_id("a.jsonl", "Kept."), "", "Kept.")
+    ]

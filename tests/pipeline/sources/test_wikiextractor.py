@@ -19,7 +19,7 @@ def saved(folder, *docs, encoding="utf-8"):
 def test_documents_lose_their_title_line_and_their_escapes(tmp_path, encoding, line_end):
     text = doc('R&amp;D "Café"', "R&amp;D is a café.\nHistory.\nIt opened.", 12) + doc("Redirect", "")
     assert records_of(saved(tmp_path, text.replace("\n", line_end), encoding=encoding)) == [
-        Document("12", 'R&D "Café"', "R&D is a café.\n\nHistory.\n\nIt opened."),
+        Document("12", 'R&D "Café"', "R&D is a café.\n\nHistory.\n\nIt opened.", url="?curid=12"),
         Skipped("empty"),
     ]
 
@@ -45,7 +45,7 @@ def test_links_are_names(tmp_path):
         'By &lt;a href="River%20Ouse"&gt;the Ouse&lt;/a&gt;, <a href="Ely">Ely</a> and <a href="http%3A//a.org">so</a>.'
     )
     assert records_of(saved(tmp_path, doc("A", text))) == [
-        Document("1", "A", "By the Ouse, Ely and so.", ("the Ouse", "Ely"))
+        Document("1", "A", "By the Ouse, Ely and so.", ("the Ouse", "Ely"), url="?curid=1")
     ]
 
 
@@ -55,7 +55,7 @@ def test_broken_documents_are_set_aside_with_their_line(tmp_path, monkeypatch):
     docs = unclosed, doc("B", "Whole."), "stray\ntext\n", doc("C", "x" * 200), doc("D", "some\n" * 30), unclosed
     assert records_of(saved(tmp_path, *docs)) == [
         Malformed("line 1", "its <doc> has no </doc>"),
-        Document("1", "B", "Whole."),
+        Document("1", "B", "Whole.", url="?curid=1"),
         Malformed("line 12", "it is outside any <doc>"),
         Malformed("line 14", limits.TOO_LONG),
         Malformed("line 20", limits.TOO_LONG),

@@ -23,7 +23,7 @@ class Held:
     """
 
     def __init__(self, read_other: Callable[[str, Content], Iterator[Record]], archive: str, paper_id: str) -> None:
-        self._read_other, self._archive, self._paper_id = read_other, PurePath(archive).name, paper_id
+        self._read_other, self._archive, self._paper_id = read_other, archive, paper_id
         self._members: dict[str, Content] = {}  # each whole in its head
         self._sources: dict[str, str | None] = {}
         self._sizes: dict[str, int] = {}
@@ -48,9 +48,10 @@ class Held:
         sorting = papers.sort_files(names, filter(self._sources.__contains__, names), self._sources.get)
         for main in sorting.papers:
             is_whole = self._paper_id and len(sorting.papers) == 1
-            paper_id = self._paper_id if is_whole else f"{self._paper_id or self._archive}/{main}"
+            paper_id = self._paper_id if is_whole else f"{self._paper_id or PurePath(self._archive).name}/{main}"
+            file = "" if self._paper_id else f"{self._archive}/{main}"
             folder, name = posixpath.split(main)
-            yield papers.read_paper(name, partial(self._load, folder), paper_id, main)
+            yield papers.read_paper(name, partial(self._load, folder), paper_id, main, file)
         yield from [Skipped(papers.APPARATUS)] * len(sorting.apparatus)
         for name in sorting.others:
             yield from self._read_other(name, self._reopened(name))

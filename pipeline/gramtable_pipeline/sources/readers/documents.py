@@ -10,8 +10,9 @@ from gramtable_pipeline.sources.charsets import BAD_BYTE, NOT_IN_ENCODING
 from gramtable_pipeline.sources.confined import Unconverted, converted
 from gramtable_pipeline.sources.content import Content
 from gramtable_pipeline.sources.notices import skipped_by_name
-from gramtable_pipeline.sources.readers.plain_text import TAG, documents_of, front_matter_of
-from gramtable_pipeline.sources.records import Record
+from gramtable_pipeline.sources.readers.plain_text import TAG, documents_of, with_fields
+from gramtable_pipeline.sources.records import Document, Record
+from gramtable_pipeline.sources.titles import front_matter_of
 
 _HTML = re.compile(
     r"\s*+(?>(?><\?xml.*?\?>|<!--.*?-->)\s*+)*+<(?:!doctype\s+html|html|head|body)[\s>]", re.IGNORECASE | re.DOTALL
@@ -51,20 +52,21 @@ def _is_notebook(content: Content) -> bool:
 def read(content: Content) -> Iterator[Record]:
     """Reads a file, or skips it by name. It is not set aside as malformed, so one locked PDF fails no folder."""
     try:
-        title, text = _converted(content)
+        fields, found = _converted(content)
     except Unconverted as error:
         return skipped_by_name("files that can't be converted", content.name, str(error))
-    if is_pdf(content) and not text:
+    if is_pdf(content) and not found.text:
         return skipped_by_name("scanned PDFs", content.name, "it is a scanned PDF, with no text. Run OCR on it first")
-    return documents_of(io.StringIO(text), content.name, title)
+    whole = Document("", found.title, "", url=found.url, description=found.description, page=found.page)
+    return documents_of(io.StringIO(found.text), content, with_fields(whole, fields))
 
 
-def _converted(content: Content) -> tuple[str, str]:
+def _converted(content: Content) -> tuple[dict[str, str], converters.Converted]:
+    """Returns the fields of a file's front matter, and what a converter makes of the rest."""
     if is_pdf(content) or _is_docx(content):
         data = content.stream.read(limits.CONVERTED_BYTES + 1)
-        return converted(converters.pdf_text if is_pdf(content) else converters.docx_text, data)
+        return {}, converted(converters.pdf_text if is_pdf(content) else converters.docx_text, data)
     if BAD_BYTE in (markup := content.text().read(limits.CONVERTED_BYTES + 1)):
         raise Unconverted(NOT_IN_ENCODING)
-    return converted(
-        converters.notebook_text if _is_notebook(content) else converters.html_text, front_matter_of(markup)[1]
-    )
+    fields, markup = front_matter_of(markup, content.config)
+    return fields, converted(converters.notebook_text if _is_notebook(content) else converters.html_text, markup)

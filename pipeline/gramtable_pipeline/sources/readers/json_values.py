@@ -6,7 +6,6 @@ from collections.abc import Generator, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import pairwise
-from pathlib import PurePath
 from typing import IO, Any
 
 from gramtable.storage.locations import Location
@@ -19,7 +18,7 @@ from gramtable_pipeline.sources.fields import FieldReader, has_text, kind_of
 from gramtable_pipeline.sources.json_scanner import Scanner, Unreadable, is_cut
 from gramtable_pipeline.sources.layouts import ID_NAMES, TEXT_NAMES, layout_of
 from gramtable_pipeline.sources.nested import first_named, folded
-from gramtable_pipeline.sources.records import Document, Malformed, Part, Record
+from gramtable_pipeline.sources.records import Malformed, Part, Record
 from gramtable_schemas.errors import Error
 
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".jsonlines")
@@ -144,8 +143,7 @@ class _Reading:
         self, file: IO[str], name: str, config: IngestConfig, start: int = 0, may_be_settings: bool = False
     ) -> None:
         self._scanner, self._name, self._config, self._start = Scanner(file), name, config, start
-        self._id_prefix = PurePath(name).name + (f"@{start}" if start else "")
-        self._fields, self._may_be_settings = FieldReader(name, config, self._id_prefix), may_be_settings
+        self._fields, self._may_be_settings = FieldReader(name, config, start), may_be_settings
         self._number, self._among_objects = 0, bool(start)
 
     def records(self) -> Iterator[Record]:
@@ -283,7 +281,7 @@ class _Reading:
             record = self._fields.record(value, self._number)
             return record._replace(position=self._position(start)) if isinstance(record, Malformed) else record
         if isinstance(value, str) and not self._among_objects:
-            return Document(f"{self._id_prefix}#{self._number}", "", value)
+            return self._fields.unnamed(value, self._number)
         reason = f"it is {kind_of(value)}, not an object with a text field"
         return Malformed(self._position(start), reason, is_data=not holds_prose({"": value}))
 

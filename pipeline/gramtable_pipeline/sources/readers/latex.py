@@ -32,8 +32,8 @@ def read(content: Content) -> Iterator[Record]:
             return source
         return _beside(content.path, name, content.config) if content.path else None
 
-    # Main files are called main.tex, so it is the folder that tells papers apart.
-    yield papers.read_paper(path.name, load, f"{path.parent.name}/{path.name}", _POSITION)
+    # Main files are called main.tex, so a paper's bare name includes its folder.
+    yield papers.read_paper(path.name, load, f"{path.parent.name}/{path.name}", _POSITION, content.name)
 
 
 def claim(files: list[Location], config: IngestConfig) -> tuple[list[Part], list[Location]]:

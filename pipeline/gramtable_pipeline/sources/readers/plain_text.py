@@ -7,25 +7,13 @@ from typing import IO
 
 from gramtable_pipeline.sources.content import Content
 from gramtable_pipeline.sources.records import Document, Record, Skipped
+from gramtable_pipeline.sources.titles import front_matter_of, opening_heading
 
 _WHOLE_CHARACTERS, _PIECE_CHARACTERS = 1 << 16, 1 << 13
-_FRONT_MATTER = re.compile(r"---\n(?=[\w-]+:)(?P<fields>.*?\n)(?:---|\.\.\.)(?:\n+|\Z)", re.DOTALL)
-# Between rules, a comment could be a heading and a key a speaker, so every line must pass for YAML.
-_COMMENTED_FRONT_MATTER = re.compile(
-    r"""\s*+(?P<hidden><!--\s*+)?---[ \t]*\n
-    (?P<fields>(?>[ \t]*+(?:\#.*)?\n)*+["']?[a-z_][\w .-]*+["']?:.*\n
-        (?>(?:[\#\] \t].*|-[ ].*|["']?\w[\w .-]*+["']?:.*|)\n)*+)
-    (?:---|\.\.\.)[ \t]*(?(hidden)\s*-->)(?:\n+|\Z)""",
-    re.VERBOSE,
-)
-_TOML_FRONT_MATTER = re.compile(
-    r"""\s*+\+\+\+[ \t]*\n(?P<fields>(?>[ \t]*+(?:#[^\n]*)?\n)*+(?=[\w"'.-]+ *=|\[).*?\n)\+\+\+[ \t]*(?:\n+|\Z)""",
-    re.DOTALL,
-)
-_DECLARED_TITLE = re.compile(r"^title(?::| *=) *(.*)", re.MULTILINE)
-_HEADING = re.compile(r"\s*# +(.*)")
 TAG = re.compile(r"</?[A-Za-z][\w:.-]*(?:\s[^<>]*)?/?>")
 _MARKDOWN_SUFFIXES = (".md", ".markdown", ".mdx")
+_PROSE_SUFFIXES = (*_MARKDOWN_SUFFIXES, ".rmd", ".qmd", ".txt", ".text", ".rst")
+_NO_TYPE = re.compile(r"|\.\d+|.* .*")  # of README, notes.2 and "Letter to Dr. Lee"
 _TAGGED_SUFFIXES = (".html", ".htm", ".xhtml", ".xml", ".svg")
 _TAGGED = "HTML or XML files (convert them to text first)"
 _NOT_PROSE = {
@@ -40,16 +28,34 @@ def recognises(content: Content) -> bool:
 
 
 def read(content: Content) -> Iterator[Record]:
-    reason = _not_prose(content)
-    return iter([Skipped(reason)]) if reason else documents_of(content.text(), content.name)
+    if reason := _not_prose(content):
+        return iter([Skipped(reason)])
+    is_code = content.suffix not in _PROSE_SUFFIXES and not _NO_TYPE.fullmatch(content.suffix)
+    page = 1 if "\f" in content.opening and not is_code else None
+    return documents_of(content.text(), content, Document("", "", "", page=page, is_code=is_code))
 
 
-def documents_of(file: IO[str], path: str, title: str = "") -> Iterator[Document]:
-    name = PurePath(path).name
-    for number, text in enumerate(_pieces(file)):
-        if number == 0 and not title:
-            title, text = _titled(text, is_yaml=name.lower().endswith((".yaml", ".yml")))
-        yield Document(f"{name}#{number + 1}" if number else name, title, text)
+def documents_of(file: IO[str], content: Content, whole: Document) -> Iterator[Document]:
+    """Cuts a file's text into documents. `whole` has what is known of the file besides its text."""
+    name, page = PurePath(content.name).name, whole.page or 1
+    for piece, text in enumerate(_pieces(file)):
+        if piece == 0 and not whole.title:
+            fields, text = front_matter_of(text, content.config, is_yaml=name.lower().endswith((".yaml", ".yml")))
+            whole = with_fields(whole, fields)
+            heading = "" if whole.is_code else opening_heading(text, content.config)
+            whole = whole._replace(title=whole.title or heading or name)
+        is_paged = whole.page or (not whole.is_code and (page > 1 or "\f" in text))
+        yield whole._replace(id=name, text=text, page=page if is_paged else None, piece=piece, file=content.name)
+        whole, page = whole._replace(description=""), page + text.count("\f")
+
+
+def with_fields(document: Document, fields: dict[str, str]) -> Document:
+    """Fills in what a document lacks from its front matter."""
+    return document._replace(
+        title=document.title or fields.get("title", ""),
+        url=document.url or fields.get("url", ""),
+        description=document.description or fields.get("description", ""),
+    )
 
 
 def _not_prose(content: Content) -> str | None:
@@ -80,18 +86,3 @@ def _pieces(file: IO[str]) -> Iterator[str]:
             text = text[cut:]
     end = text.find("\n", len(text.rstrip()))
     yield text[: end + 1] if end >= 0 else text  # editors differ in the blank lines that they leave at the end
-
-
-def _titled(text: str, is_yaml: bool) -> tuple[str, str]:
-    """Returns a text's title, and the text without its front matter."""
-    fields, text = front_matter_of(text, is_yaml)
-    if declared := _DECLARED_TITLE.search(fields):
-        return re.sub(r"""^["']|["']$""", "", declared[1].strip()).strip(), text
-    return heading[1].strip() if (heading := _HEADING.match(text)) else "", text
-
-
-def front_matter_of(text: str, is_yaml: bool = False) -> tuple[str, str]:
-    """Parts a text's front matter from the rest."""
-    forms = (_FRONT_MATTER,) if is_yaml else (_FRONT_MATTER, _TOML_FRONT_MATTER, _COMMENTED_FRONT_MATTER)
-    front = next(filter(None, (form.match(text) for form in forms)), None)
-    return (front["fields"], text[front.end() :]) if front else ("", text)

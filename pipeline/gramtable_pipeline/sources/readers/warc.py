@@ -8,7 +8,7 @@ from gramtable_pipeline.sources import limits
 from gramtable_pipeline.sources.charsets import BAD_BYTE, OR_MARK, charset_of
 from gramtable_pipeline.sources.confined import Unconverted, converted
 from gramtable_pipeline.sources.content import Content
-from gramtable_pipeline.sources.converters import html_text, http_response, pdf_text
+from gramtable_pipeline.sources.converters import Converted, html_text, http_response, pdf_text
 from gramtable_pipeline.sources.records import GAP, Document, Malformed, Record, Skipped
 from gramtable_schemas.errors import Error
 
@@ -52,10 +52,14 @@ def _record(entry: Any, position: str, content: Content) -> Record:
         if max(len(body), entry.content_length) > limits.RECORD_CHARACTERS:
             return Malformed(position, limits.TOO_LONG)
         if media_type.startswith(_PDF_TYPE):
-            return Document(address, *converted(pdf_text, body))
+            return _document(address, converted(pdf_text, body))
         if not (codec := charset_of(body, content.name, declared or content.config.encoding, whole=True)):
             return Skipped(_NOT_TEXT)
         text = body.decode(codec, OR_MARK).replace(BAD_BYTE, GAP)  # crawlers cut long pages at any byte
-        return Document(address, *(converted(html_text, text) if media_type.startswith(_HTML_TYPES) else ("", text)))
+        return _document(address, converted(html_text, text) if media_type.startswith(_HTML_TYPES) else Converted(text))
     except Unconverted as error:
         return Malformed(position, str(error))
+
+
+def _document(address: str, page: Converted) -> Document:
+    return Document(address, page.title, page.text, url=address, description=page.description, page=page.page)

@@ -13,6 +13,7 @@ from gramtable_pipeline.sources.wikitext.article import article_of
 from gramtable_pipeline.sources.wikitext.site import Site
 
 _HEADER = re.compile(r'\s*<doc id="([^"]*)"(?: (?!title)\w+="[^"]*")* title="(.*)">')
+_URL = re.compile(r' url="([^"]*)"')
 _END = "</doc>"
 _ESCAPED = re.compile(r"&(?:amp|lt|gt|quot);")
 _LINK = re.compile(r'<a href="([^"<>]*)">([^<>]*)</a>')
@@ -46,7 +47,9 @@ class _Doc:
             return Malformed(self.position, limits.TOO_LONG)
         if not closed:
             return Malformed(self.position, f"its <doc> has no {_END}")
-        return _document(self.header[1], _unescaped(self.header[2]), _unescaped("".join(self.lines)))
+        url = _URL.search(self.header[0], 0, self.header.start(2))
+        document = _document(self.header[1], _unescaped(self.header[2]), _unescaped("".join(self.lines)))
+        return document._replace(url=_unescaped(url[1])) if url else document
 
 
 def recognises(content: Content) -> bool:

@@ -149,9 +149,12 @@ def source_of(content: Content) -> str | None:
     return text if len(text) <= limits.RECORD_CHARACTERS else None
 
 
-def read_paper(name: str, load: Load, document_id: str, position: str) -> Record:
-    """Converts a paper to a record. `load` takes paths from the folder of the main file, `name`."""
+def read_paper(name: str, load: Load, document_id: str, position: str, file: str = "") -> Record:
+    """Converts a paper to a record. `load` takes paths from the folder of the main file, `name`.
+
+    A paper that arXiv has not named is named by its `file`.
+    """
     try:
-        return Document(document_id, *convert(name, load))
+        return Document(document_id, *convert(name, load), file=file)
     except BadTex as error:
         return Malformed(position, str(error))
