@@ -9,7 +9,7 @@ MASTER ?= local[*]
 SPARK_CONF ?= conf/spark-local.conf
 
 .PHONY: setup demo wikipedia arxiv test pins long-test install-test cluster-test spark-versions-test fault-test engines-test vllm-test floor-test gpu-test py-files lint format \
-	bench-build bench-bucket bench-wikitext bench-entities bench-entity-cost bench-serve bench-quality bench-recall bench-engines bench-rows bench-states bench-neighbors bench-footprint constraints
+	bench-build bench-bucket bench-wikitext bench-entities bench-entity-cost bench-serve bench-quality bench-search bench-recall bench-engines bench-rows bench-states bench-neighbors bench-footprint constraints
 
 setup: $(READY)
 
@@ -148,6 +148,11 @@ bench-serve: $(READY)
 bench-quality: $(READY)
 	$(BIN)/python -m benchmarks.quality $(or $(DATA),$(error Give the data: make $@ DATA=folder)) $(ARGS)
 
+# About half an hour on two cores. Needs Linux and 8 GB of memory. A part that has a result in out/search is not run again.
+bench-search: $(READY)
+	$(BIN)/pip install --quiet bm25s tantivy
+	$(BIN)/python -m benchmarks.search $(or $(DATA),$(error Give the data: make $@ DATA=folder)) $(ARGS)
+
 # About two hours on two cores. A part that has a result in out/recall is not run again.
 bench-recall: $(READY)
 	$(BIN)/python -m benchmarks.recall $(or $(DATA),$(error Give the data: make $@ DATA=folder)) $(ARGS)
@@ -171,4 +176,4 @@ bench-footprint: $(READY)
 
 # Pins what is installed now. A local version such as torch's +cpu is not on every index.
 constraints:
-	PYTHONPATH=$(VENV)/quantizers $(BIN)/pip freeze --exclude-editable --exclude wikiextractor --exclude engramdb-python --exclude duckdb --exclude tokengrams | sed 's/+.*//' > constraints.txt
+	PYTHONPATH=$(VENV)/quantizers $(BIN)/pip freeze --exclude-editable --exclude wikiextractor --exclude engramdb-python --exclude duckdb --exclude tokengrams --exclude bm25s --exclude tantivy | sed 's/+.*//' > constraints.txt

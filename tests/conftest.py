@@ -14,7 +14,7 @@ from gramtable_pipeline.cli.output.progress import Activity
 from gramtable_pipeline.config import CalibrateConfig, load_config
 from gramtable_pipeline.models.causal import load_model
 from gramtable_pipeline.store import shards
-from tests.support import stored
+from tests.support import stored, tiny
 from tests.support.checking import keep_checked_scorer
 from tests.support.files import write_jsonl
 from tests.support.jvm import QUICK_JVM
@@ -68,6 +68,17 @@ def encoder_folder(stored_folder):
     return stored_folder / "encoder"
 
 
+@pytest.fixture(scope="session")
+def reranker_folder(tmp_path_factory, tokenizer):
+    return tiny.save(tmp_path_factory.mktemp("reranker"), tiny.reranker(), tokenizer)
+
+
+@pytest.fixture
+def tiny_reranker(reranker_folder, monkeypatch):
+    """Stands in for the default one."""
+    monkeypatch.setattr("gramtable.retrieval.search.RERANKER", str(reranker_folder))
+
+
 @pytest.fixture
 def model(model_folder):
     return AutoModelForCausalLM.from_pretrained(model_folder)
@@ -87,6 +98,7 @@ def build(spark, model_folder, encoder_folder):
             "ingest.held_out=0",
             "mine.entities=none",
             "recall.enabled=false",
+            "recall.vectors=false",
         ]
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(shards, "_PIECE_PHRASES", 4096)

@@ -4,6 +4,8 @@ import re
 import shlex
 from pathlib import Path
 
+import pytest
+
 from gramtable_pipeline.config import Config
 
 ROOT = Path(__file__).parents[1]
@@ -14,6 +16,7 @@ def examples(language):
     return re.findall(rf"```{language}\n(.*?)```", README, re.DOTALL)
 
 
+@pytest.mark.usefixtures("tiny_reranker")
 def test_the_examples_run(cli, spark, capsys, monkeypatch, tmp_path, table_folder, model_folder, encoder_folder, texts):
     monkeypatch.chdir(tmp_path)
     for name, folder in (

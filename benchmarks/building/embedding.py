@@ -9,9 +9,9 @@ import pyarrow.parquet as pq
 from sentence_transformers import SentenceTransformer
 
 from benchmarks.building.common import built, race
+from gramtable.pretrained.precision import supported
 from gramtable_pipeline.config import EmbedConfig
 from gramtable_pipeline.models.encoder import encode
-from gramtable_pipeline.models.precision import supported
 from gramtable_pipeline.spark.frames import ragged
 from gramtable_schemas.arrays import Array
 

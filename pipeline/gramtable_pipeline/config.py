@@ -15,12 +15,14 @@ from gramtable.storage.locations import Location, located
 from gramtable_schemas import typed
 from gramtable_schemas.errors import Error
 from gramtable_schemas.keys import MAX_PHRASE_TOKENS
+from gramtable_schemas.words import has_stemmer
 
 T = TypeVar("T")
 Dtype = Literal["auto", "float32", "bfloat16", "float16"]
+AUTO_EMBEDDED_TOKENS = 2_000_000
 _HELD_OUT_ONE_IN, _HELD_OUT_MOST = 20, 256
 _REDACTIONS = ("keys", "emails", "none")
-_TYPED_LISTS = ("ingest.text_field", "ingest.exclude", "ingest.exclude_ids", "ingest.redact")
+_TYPED_LISTS = ("ingest.text_field", "ingest.exclude", "ingest.exclude_ids", "ingest.redact", "recall.languages")
 # Such a list after the shell has taken its quotes. A comma inside a pattern's own brackets parts nothing.
 _BRACKETED = re.compile(r"\[((?:[^][]|\[[^][]*\])*)\]")
 _ITEM = re.compile(r"""\s*(?:"([^"]*)"|'([^']*)'|((?:\{[^{}]*\}|\[[^][]*\]|\([^()]*\)|[^,])+))""")
@@ -112,6 +114,14 @@ class EmbedConfig:
 @dataclass(frozen=True)
 class RecallConfig:
     enabled: bool = setting(True, "keep the whole corpus as passages, for search and recall; false leaves them out")
+    vectors: Literal["auto", "true", "false"] = setting(
+        "auto", f"embed the passages, to search by meaning; auto does up to {AUTO_EMBEDDED_TOKENS:,} tokens"
+    )
+    languages: tuple[str, ...] = setting((), "to stem words for, such as en or de (unset: detected)")
+
+    def __post_init__(self) -> None:
+        if unknown := [language for language in self.languages if not has_stemmer(language)]:
+            raise Error(f"recall.languages has '{unknown[0]}', which Snowball has no stemmer for. Give one such as de.")
 
 
 @dataclass(frozen=True)
@@ -183,6 +193,8 @@ def load_config(path: Path | None = None, assignments: Sequence[str] = (), setti
         section, _, name = key.rpartition(".")
         if key == "ingest.chat_template" and str(value).lower() in ("true", "false"):
             value = values.get("model", Config.model) if str(value).lower() == "true" else ""
+        if key == "recall.vectors" and isinstance(value, bool | str):
+            value = str(value).lower()
         listed = _as_texts(value) if _type_of(key) == tuple[str, ...] else value
         (nested.setdefault(section, {}) if section else nested)[name] = listed
     try:

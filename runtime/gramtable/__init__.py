@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 from gramtable.extras import needs_extra
 from gramtable.methods import NGM, TFEngram
-from gramtable.phrases.passages import Passage
 from gramtable.phrases.table import Table
+from gramtable.retrieval.passages import Passage
+from gramtable.retrieval.search import SearchModels
 from gramtable_schemas.errors import CorruptTable, Error
 from gramtable_schemas.hashing import Hashing
 from gramtable_schemas.phrases import Phrase
@@ -59,12 +60,22 @@ def __getattr__(name: str) -> Any:
         return getattr(import_module(f"gramtable.{_CLASSES[name]}"), name)
 
 
-def open(path: _Path, *, dram: int | str = "256MiB", gpu: int | str = 0, poll: bool = False) -> Table:
+def open(
+    path: _Path,
+    *,
+    dram: int | str = "256MiB",
+    gpu: int | str = 0,
+    poll: bool = False,
+    encoder: _Path | None = None,
+    reranker: _Path | None = None,
+) -> Table:
     """Opens a table, from a folder or from hf://OWNER/NAME. `dram` and `gpu` are bytes, or text such as "1GiB".
 
     With `poll`, a kernel thread submits the reads. That takes a core while decoding, and pays for steps of a few ms.
+    For `search`, `encoder` says where the table's own is if it has moved, and `reranker` names another cross-encoder.
     """
-    return Table(path, dram=dram, gpu=gpu, poll=poll)
+    models = SearchModels(*(os.fspath(name) if name else None for name in (encoder, reranker)))
+    return Table(path, dram=dram, gpu=gpu, poll=poll, models=models)
 
 
 def attach(

@@ -1,6 +1,7 @@
 """Vectorised helpers for runs of unequal length."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -53,6 +54,14 @@ class Ragged(NamedTuple):
 
     def run(self, index: int) -> Array:
         return self.values[self.offsets[index] : self.offsets[index + 1]]
+
+    def to_bytes(self) -> list[bytes]:
+        data = self.values.tobytes()
+        return [data[start:stop] for start, stop in pairwise(self.offsets.tolist())]
+
+    def spread(self, places: Array, count: int) -> "Ragged":
+        """Puts the runs at ascending places among `count`. The others are empty."""
+        return Ragged(self.values, offsets_of(np.bincount(places, self.lengths, count).astype(np.int64)))
 
     def between(self, start: int, stop: int) -> "Ragged":
         offsets = self.offsets[start : stop + 1]

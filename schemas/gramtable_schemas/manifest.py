@@ -13,7 +13,7 @@ from gramtable_schemas.states import StateFormat
 
 MANIFEST_NAME = "manifest.json"
 FORMAT_NAME = "gramtable"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 GENERATION_NAME = re.compile(r"generation-(\d+)")
 _FILE_NAME = re.compile(r"\w[\w.-]*")
 
@@ -67,6 +67,17 @@ class TokenizerInfo:
 
 
 @dataclass(frozen=True)
+class Retrieval:
+    """How the passages were indexed. `encoder` and `vectors` are None unless they were embedded."""
+
+    languages: tuple[str, ...]
+    stop_words: str  # with spaces between them
+    snowball: str  # the stemmers' version
+    encoder: str | None = None
+    vectors: RowFormat | None = None
+
+
+@dataclass(frozen=True)
 class Manifest:
     kind: str
     generation: str
@@ -83,6 +94,8 @@ class Manifest:
     neighbors: tuple[File, ...] = ()
     matrix: Matrix | None = None
     states: StateFormat | None = None
+    retrieval: Retrieval | None = None
+    format_version: int = FORMAT_VERSION
     seconds: dict[str, float] = field(default_factory=dict, compare=False)
 
     def all_files(self) -> list[File]:
@@ -97,7 +110,7 @@ class Manifest:
 
 
 def encode_manifest(manifest: Manifest) -> bytes:
-    content = {"format": FORMAT_NAME, "format_version": FORMAT_VERSION, **asdict(manifest)}
+    content = {"format": FORMAT_NAME, **asdict(manifest)}
     return json.dumps(content | {"checksum": _content_checksum(content)}, indent=1).encode() + b"\n"
 
 

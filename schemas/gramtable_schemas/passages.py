@@ -8,10 +8,12 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+import xxhash
 import zstandard
 
 from gramtable_schemas.arrays import Array, offsets_of
 from gramtable_schemas.keys import encode_tokens, token_bytes_for
+from gramtable_schemas.markup import plain
 
 PASSAGE_TOKENS = 320
 GAP_SPELLING = "…".encode()
@@ -19,24 +21,50 @@ GAP_SPELLING = "…".encode()
 _SIZES = struct.Struct("<HH")
 
 
+class Origin(NamedTuple):
+    """Where a passage stands. A record of format 1 has only the first three."""
+
+    source: str
+    document: str
+    title: str
+    section: Sequence[str] = ()
+    page: int | None = None
+    url: str | None = None
+    description: str = ""  # of its document, in that document's first passage
+    place: int = 0  # among its document's passages
+
+    def headings(self) -> list[str]:
+        """Lists the title, the description and the section's headings, each once."""
+        return list(dict.fromkeys(filter(None, (self.title, self.description, *self.section))))
+
+    def labels(self) -> list[str]:
+        """Lists all that is searched beside a passage's text. An ID counts if it is a path, whose words tell much."""
+        name = self.document.partition("#")[0]
+        path = name if "/" in name or self.source.rpartition("/")[2] == name else None
+        page = None if self.page is None else f"page {self.page}"
+        return list(dict.fromkeys(filter(None, (*self.headings(), path, self.url, page))))
+
+
 class PassageRecord(NamedTuple):
     tokens: Array  # with a boundary at each gap
     sentences: Array  # the token at which each starts
-    origin: bytes  # JSON: its source, and its document's ID and title
+    origin: Origin
+    key: int = 0  # the checksum of its record, once that has been decoded
 
-    @property
-    def title(self) -> str:
-        return str(json.loads(self.origin)[2])
+    def searched(self, spellings: Sequence[bytes]) -> str:
+        """Returns the text that is indexed, in which the title counts twice."""
+        return "\n".join([self.origin.title, *self.origin.labels(), spell(self.tokens, spellings)])
 
-
-def encode_origin(source: str, document: str, title: str) -> bytes:
-    return json.dumps([source, document, title], ensure_ascii=False, separators=(",", ":")).encode()
+    def rendered(self, spellings: Sequence[bytes]) -> str:
+        """Returns what an encoder and a reranker read: the headings, and the text without its markup."""
+        return "\n".join([*self.origin.headings(), plain(spell(self.tokens, spellings)).strip()])
 
 
 def encode_passage(passage: PassageRecord, vocab_size: int) -> bytes:
     tokens = encode_tokens(passage.tokens + 1, token_bytes_for(vocab_size + 1)).tobytes()
     sizes = _SIZES.pack(len(passage.tokens), len(passage.sentences))
-    return sizes + tokens + passage.sentences.astype("<u2").tobytes() + passage.origin
+    origin = json.dumps(passage.origin, ensure_ascii=False, separators=(",", ":")).encode()
+    return sizes + tokens + passage.sentences.astype("<u2").tobytes() + origin
 
 
 def decode_passage(record: bytes, vocab_size: int) -> PassageRecord:
@@ -44,7 +72,8 @@ def decode_passage(record: bytes, vocab_size: int) -> PassageRecord:
     padded, end = np.zeros((length, 4), np.uint8), _SIZES.size + length * width
     padded[:, 4 - width :] = np.frombuffer(record, np.uint8, length * width, _SIZES.size).reshape(length, width)
     starts = np.frombuffer(record, "<u2", sentences, end).astype(np.int64)
-    return PassageRecord(padded.view(">u4")[:, 0].astype(np.int64) - 1, starts, record[end + 2 * sentences :])
+    origin, key = Origin(*json.loads(record[end + 2 * sentences :].decode())), xxhash.xxh3_64_intdigest(record)
+    return PassageRecord(padded.view(">u4")[:, 0].astype(np.int64) - 1, starts, origin, key)
 
 
 def encode_spellings(spellings: Sequence[bytes]) -> bytes:

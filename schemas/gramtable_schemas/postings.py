@@ -1,73 +1,76 @@
-"""Postings: for each key, how many passages hold it, and which if they are few. A record is a bucket of keys."""
+"""Postings: for each term, the passages that hold it and how often. A record is a bucket of terms."""
 
-import struct
-from collections.abc import Sequence
-from typing import NamedTuple
+from itertools import pairwise
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from gramtable_schemas.arrays import Array, Ragged, offsets_of, ranges
-from gramtable_schemas.varints import decode_varints, encode_varints
+from gramtable_schemas.arrays import Array, Ragged, offsets_of
 
-MOST_POSTINGS = 512  # a key in more passages points nowhere, and keeps only its count
-FINGERPRINT_BITS = 32
-ABSENT = b"\0"  # the entry of a key that no passage holds
+LENGTH_KEY = 0  # every passage has a posting for it, whose frequency is the number of its terms
+SIZE_BYTES = 4
+TERM = np.dtype([("key", "<u8"), ("count", "<u4")])
+FREQUENCY = np.dtype("<u2")
+POSTING = np.dtype([("passage", "<u4"), ("frequency", FREQUENCY)])
 
-_TOKENS_PER_BUCKET = 64
-_FINGERPRINT = (1 << FINGERPRINT_BITS) - 1
-_HEAD = np.dtype([("fingerprint", "<u4"), ("size", "<u2")])
-_HEAD_FORMAT = struct.Struct("<IH")
+_TOKENS_PER_BUCKET = 512
+_DENSE_ONE_IN = 8
+_Keys = TypeVar("_Keys", int, Array)
 
 
 class Postings(NamedTuple):
-    counts: Array  # of the passages that hold each key
-    passages: Ragged  # ascending, and none for a key that is in too many
+    """Terms by ascending key, and their postings end to end, by ascending passage."""
+
+    terms: Array
+    postings: Array
+
+    def to_bytes(self) -> bytes:
+        return len(self.terms).to_bytes(SIZE_BYTES, "little") + self.terms.tobytes() + self.postings.tobytes()
+
+    @classmethod
+    def from_bytes(cls, data: Array) -> "Postings":
+        end = head_bytes(data)
+        return cls(data[SIZE_BYTES:end].view(TERM), data[end:].view(POSTING))
+
+
+def head_bytes(record: Array) -> int:
+    """Measures a record's list of terms, by its first bytes."""
+    return SIZE_BYTES + TERM.itemsize * int.from_bytes(record[:SIZE_BYTES].tobytes(), "little")
 
 
 def buckets_for(tokens: int) -> int:
     return min(tokens // _TOKENS_PER_BUCKET + 1, (1 << 31) - 1)
 
 
-def addresses_of(keys: Array, buckets: int) -> Array:
-    """Returns each key's bucket in the high bits, and its fingerprint in the low."""
-    bucket = (keys >> FINGERPRINT_BITS) * buckets >> FINGERPRINT_BITS
-    addresses: Array = (bucket << FINGERPRINT_BITS | keys & _FINGERPRINT).view(np.int64)
-    return addresses
+def bucket_of(keys: _Keys, buckets: int) -> _Keys:
+    return (keys >> 32) * buckets >> 32
 
 
-def encode_buckets(addresses: Array, postings: Postings) -> tuple[Array, Ragged]:
-    """Takes ascending addresses, and returns the buckets that they fall in, and their records."""
-    passages, bounds = postings.passages
-    gaps, firsts = np.diff(passages, prepend=0), bounds[:-1][postings.passages.lengths > 0]
-    gaps[firsts] = passages[firsts]
-    encoded = encode_varints(np.insert(gaps, bounds[:-1], postings.counts))
-    entries = Ragged(encoded.values, encoded.offsets[bounds + np.arange(len(bounds))])
-    heads = np.empty(len(addresses), _HEAD)
-    heads["fingerprint"], heads["size"] = addresses & _FINGERPRINT, entries.lengths
-
-    buckets, starts, sizes = np.unique(addresses >> FINGERPRINT_BITS, return_index=True, return_counts=True)
-    parts = [sizes.astype("<u2").view(np.uint8), heads.view(np.uint8), entries.values]
-    begins = [2 * np.arange(len(buckets)), _HEAD.itemsize * starts, entries.offsets[starts]]
-    lengths = np.column_stack([np.diff(begin, append=len(part)) for begin, part in zip(begins, parts, strict=True)])
-    places = np.column_stack(begins) + offsets_of(np.array(list(map(len, parts))))[:-1]
-    return buckets, Ragged(np.concatenate(parts)[ranges(places.ravel(), lengths.ravel())], offsets_of(lengths.sum(1)))
+def is_dense(count: int, passages: int) -> bool:
+    """Tells whether a term is so common that it has a frequency for every passage, which is read without a search."""
+    return count > passages // _DENSE_ONE_IN
 
 
-def entry_in(record: bytes, address: int) -> bytes:
-    """Finds a key's entry in the record of its bucket."""
-    start = 2 + _HEAD.itemsize * int.from_bytes(record[:2], "little")
-    for fingerprint, size in _HEAD_FORMAT.iter_unpack(record[2:start]):
-        if fingerprint == address & _FINGERPRINT:
-            return record[start : start + size]
-        start += size
-    return ABSENT
+def list_bytes(count: int, passages: int) -> int:
+    return FREQUENCY.itemsize * passages if is_dense(count, passages) else POSTING.itemsize * count
 
 
-def decode_entries(entries: Sequence[bytes]) -> Postings:
-    joined = Ragged.of_bytes(entries)
-    numbers, ends = decode_varints(joined.values)
-    bounds = ends.searchsorted(joined.offsets)
-    counts, gaps = numbers[bounds[:-1]], np.delete(numbers, bounds[:-1])
-    bounds -= np.arange(len(bounds))
-    sums = offsets_of(gaps)
-    return Postings(counts, Ragged(sums[1:] - sums[bounds[:-1]].repeat(np.diff(bounds)), bounds))
+def encode_buckets(inverted: Postings, buckets: int, passages: int) -> tuple[Array, Ragged]:
+    """Returns the buckets that the terms fall in, and their records. The shortest lists follow the terms first."""
+    owners, starts = bucket_of(inverted.terms["key"], buckets), offsets_of(inverted.terms["count"])
+    order, (numbers, firsts) = np.lexsort((inverted.terms["count"], owners)), np.unique(owners, return_index=True)
+    terms, data, size = inverted.terms[order], inverted.postings.view(np.uint8).data, POSTING.itemsize
+
+    def encoded(start: int, stop: int) -> bytes | memoryview:
+        if not is_dense(stop - start, passages):
+            return data[size * start : size * stop]
+        own, frequencies = inverted.postings[start:stop], np.zeros(passages, FREQUENCY)
+        frequencies[own["passage"]] = own["frequency"]
+        return frequencies.tobytes()
+
+    begins, ends = starts[order].tolist(), starts[order + 1].tolist()
+    records = [
+        b"".join([Postings(terms[a:b], inverted.postings[:0]).to_bytes(), *map(encoded, begins[a:b], ends[a:b])])
+        for a, b in pairwise([*firsts.tolist(), len(terms)])
+    ]
+    return numbers.astype(np.int64), Ragged.of_bytes(records)

@@ -63,8 +63,9 @@ RANKED = MINED.insert(0, pa.field("id", pa.int64()))
 EMBEDDED = _schema(slot=pa.int64(), id=pa.int64(), key=pa.binary(), row=pa.binary())
 
 # `record` is encoded as the table stores it. A bucket of postings that has no key has no row.
-PASSAGES = _schema(id=pa.int64(), record=pa.binary())
+PASSAGES = _schema(id=pa.int64(), length=pa.int64(), record=pa.binary())
 POSTINGS = _schema(id=pa.int64(), record=pa.binary())
+PASSAGE_VECTORS = _schema(id=pa.int64(), row=pa.binary())
 
 # For a table of states. `chunk` is encoded as the table stores it, and `row` is a float32 key.
 CHUNKS = _schema(id=pa.int64(), length=pa.int64(), chunk=pa.binary())

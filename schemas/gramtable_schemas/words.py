@@ -1,14 +1,16 @@
-"""What a word is, and the keys under which words and pairs of words have postings."""
+"""What a word is, and the terms under which a text is indexed and searched for."""
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import pairwise
 
-import numpy as np
+import Stemmer
 import xxhash
 
-from gramtable_schemas.arrays import Array
+from gramtable_schemas.markup import unescaped
 
 # Thai, Lao, Burmese, Khmer, kana, Han and Hangul put no spaces between words, so each character counts as one.
 UNSPACED = (
@@ -16,16 +18,25 @@ UNSPACED = (
     "\U00020000-\U0003ffff"
 )
 _MARKS = "\u0300-\u036f\u0591-\u05bd\u064b-\u065f\u0900-\u0963\u0970-\u0dff"  # vowel signs are no letters to `re`
-WORD = re.compile(f"[{UNSPACED}]|[^\\W_{UNSPACED}]+(?:[{_MARKS}]+[^\\W_{UNSPACED}]*)*")
+_SPACED_WORD = f"[^\\W_{UNSPACED}]+(?:[{_MARKS}]+[^\\W_{UNSPACED}]*)*"
+WORD = re.compile(f"[{UNSPACED}]|{_SPACED_WORD}")
+
+SNOWBALL = str(Stemmer.version())
 
 _ONLY_WORDS = "".join(character if character.isalnum() else " " for character in map(chr, range(128)))
-_ACCENTS = re.compile("[\u0300-\u036f\u3099\u309a]")
+_INVISIBLE = re.compile("[\u00ad\u200c-\u200f\u2060\ufeff]")  # the soft hyphen, joiners and marks of direction
+_ACCENTS = re.compile("(?<![\u0400-\u04ff])[\u0300-\u036f]")  # a Cyrillic letter with one is another letter
 _STROKES = str.maketrans("łøđħ", "lodh")  # Unicode does not part these from their letters
-# What is left has at least three letters. "stopped" loses a doubled consonant too, and "used" only its "d".
-_ENDING = re.compile(
-    r"(?<=[a-z]{3})(?:ie?|y|e+|(?<=([bdgmnprt]))\1(?=ed|ing))?(?:ed|ing)?(?:(?<!s)s)?$|(?<=^[a-z][a-df-z]e)d$"
+_UNSAID = re.compile(r"(?<=\w)['’]s\b|(?<=\d),(?=\d{3}\b)")  # noqa: RUF001
+_COMPOUND = re.compile(
+    f"(?P<unspaced>[{UNSPACED}]+)|(?P<words>{_SPACED_WORD}(?:[-_.\u2010\u2013]{_SPACED_WORD})*)"
+    r"(?P<sign>\+\+(?!\+)|(?<![^\W\d]{2})#(?![\w#]))?"
 )
-_PAIR_MULTIPLIER, _KEY_MASK = 0x9E3779B97F4A7C15, (1 << 64) - 1
+_JOINT = re.compile("[-_\u2010\u2013]|(?<!\\d)\\.|\\.(?!\\d)")  # a point between digits is part of a number
+_INNER_EDGE = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})|(?<=[^\W\d])(?=\d)|(?<=\d)(?=[^\W\d])")
+_RELEASE_SERIES = re.compile(r"\d+\.\d+(?=\.)")
+_CACHED_CHUNKS = 1 << 15
+_STOP_WORD_WEIGHT = 0.25
 
 
 def words_in(text: str) -> list[str]:
@@ -33,25 +44,71 @@ def words_in(text: str) -> list[str]:
     return text.translate(_ONLY_WORDS).split() if text.isascii() else WORD.findall(text)
 
 
-def stem_of(word: str) -> str:
-    """Drops case, accents, and most endings of English plurals and tenses."""
-    return _ENDING.sub("", _ACCENTS.sub("", unicodedata.normalize("NFKD", word)).casefold().translate(_STROKES))
+def has_stemmer(language: str) -> bool:
+    try:
+        return bool(Stemmer.Stemmer(language))
+    except (KeyError, ValueError):
+        return False
 
 
-@lru_cache(1 << 15)
-def word_key(word: str) -> int:
-    return xxhash.xxh3_64_intdigest(stem_of(word).encode())
+class Analyzer:
+    """Turns text into terms, each known by a 64-bit key. Snowball stems for each of the `languages` in turn."""
+
+    def __init__(self, languages: Sequence[str], stop_words: str = "") -> None:
+        self._stop_words = frozenset(stop_words.split())
+        self._stemmers = [Stemmer.Stemmer(language, 0) for language in languages]
+        self.key = lru_cache(_CACHED_CHUNKS)(self._key)
+        self.chunk_keys = lru_cache(_CACHED_CHUNKS)(self.uncached_keys)
+        self.stop_keys = frozenset(map(self.key, self._stop_words))
+
+    def stem(self, word: str) -> str:
+        """Drops a word's case, accents and ending."""
+        if not word.isascii():
+            word = unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFKD", word)))
+        word = word.casefold().translate(_STROKES)
+        for stemmer in self._stemmers:
+            word = stemmer.stemWord(word)
+        return word
+
+    def _key(self, word: str) -> int:
+        return xxhash.xxh3_64_intdigest(self.stem(word).encode())
+
+    def uncached_keys(self, chunk: str) -> tuple[int, ...]:
+        """Returns the terms of what stands between two spaces. They never depend on the text around it."""
+        return tuple(self.key(word) for word, _ in forms_in(chunk))
+
+    def keys(self, text: str) -> list[int]:
+        return [key for chunk in text.split() for key in self.chunk_keys(chunk)]
+
+    def query(self, text: str) -> dict[int, float]:
+        """Weighs a query's terms. A stop word counts for little, unless it is in capitals, as "WHO" is."""
+        weights = defaultdict[int, float](float)
+        for word, weight in forms_in(text):
+            is_stop_word = word.lower() in self._stop_words and not (len(word) > 1 and word.isupper())
+            weights[self.key(word)] += weight * (_STOP_WORD_WEIGHT if is_stop_word else 1)
+        return weights
 
 
-def word_keys(words: Iterable[str]) -> Array:
-    return np.array(list(map(word_key, words)), np.uint64)
+def forms_in(text: str) -> Iterator[tuple[str, float]]:
+    """Yields each word, and the other forms in which it may be typed, with their weights in a query.
 
-
-def pair_key(first: int, second: int) -> int:
-    return (first * _PAIR_MULTIPLIER + second) & _KEY_MASK
-
-
-def pair_keys(keys: Array) -> Array:
-    """Returns the `pair_key` of each word with the next."""
-    pairs: Array = keys[:-1] * np.uint64(_PAIR_MULTIPLIER) + keys[1:]
-    return pairs
+    `QX-310` also gives `QX310`, `getUser` gives `get` and `User`, and unspaced text gives its pairs of characters.
+    """
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", _INVISIBLE.sub("", text))
+    for unspaced, compound, sign in _COMPOUND.findall(_UNSAID.sub("", unescaped(text))):
+        if unspaced:
+            yield from ((character, 1) for character in unspaced)
+            yield from ((first + second, 1) for first, second in pairwise(unspaced))
+            continue
+        *earlier, last = words = _JOINT.split(compound)
+        if sign:
+            yield last + sign, 1
+        if earlier:  # numbers stay apart, or 1-2 would be 12
+            yield words[0] + "".join("." * (one[-1] + two[0]).isdigit() + two for one, two in pairwise(words)), 1
+        for word in earlier if sign and len(last) == 1 else words:  # C++ is not C, but Notepad++ is Notepad
+            yield word, 1
+            if len(parts := _INNER_EDGE.split(word)) > 1:
+                yield from ((part, 1 / len(parts)) for part in parts if len(part) > 1)
+            if "." in word and (series := _RELEASE_SERIES.search(word)):
+                yield series[0], 0.5

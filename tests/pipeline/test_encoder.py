@@ -4,9 +4,9 @@ import torch
 from sentence_transformers import SentenceTransformer
 
 import gramtable
+from gramtable.pretrained import precision
 from gramtable.pretrained.encoder import check_same_encoder, key_vectors, load_encoder
 from gramtable_pipeline.config import EmbedConfig
-from gramtable_pipeline.models import precision
 from gramtable_pipeline.models.encoder import encode
 from tests.support import tiny
 

@@ -15,7 +15,7 @@ WORKER = """
 import pickle, sys
 import pyarrow as pa
 from gramtable_pipeline.mining.ngrams import NgramSpec, count_chunk
-from gramtable_pipeline.mining.sentences import cut_passages
+from gramtable_pipeline.passages.cutting import Cutter
 from gramtable_pipeline.stages.batching import token_chunks
 
 vocabulary, unit, length = pickle.load(sys.stdin.buffer)
@@ -23,7 +23,7 @@ tokens = vocabulary.encode([unit * (length // len(unit))]).values
 spec = NgramSpec(vocabulary.info.vocab_size, range(2, 3), 2)
 for chunk, overlap in token_chunks([pa.record_batch({"tokens": [tokens.tobytes()]})]):
     list(count_chunk(chunk, spec, 4, overlap=overlap))
-assert sum(len(own) for own, _ in cut_passages(tokens[:-1], vocabulary.spellings())) == len(tokens) - 1
+assert sum(len(cut.tokens) for cut in Cutter(tokens[:-1], vocabulary.spellings(), None)) == len(tokens) - 1
 print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 """
 

@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 import numpy as np
 import pytest
@@ -10,14 +10,10 @@ import torch
 
 import gramtable
 from gramtable.decoding.recall import method
-from gramtable.decoding.recall.quotes import passages_in_all
 from gramtable.storage.generation import read_manifest
 from gramtable.storage.handle import reader_of
 from gramtable_pipeline.evaluation.overlap import overlap
 from gramtable_pipeline.store import shards
-from gramtable_schemas.postings import decode_entries
-from gramtable_schemas.varints import encode_varints
-from gramtable_schemas.words import WORD, pair_key, word_key
 from tests.support.files import flip_bit, write_jsonl
 
 BUILT = "The lighthouse of Skerrow was built in 1874."
@@ -84,14 +80,12 @@ def test_every_document_is_in_the_passages_the_held_out_ones_too(table, tokenize
 
 
 def test_the_postings_are_those_of_the_passages(table):
-    expected = defaultdict(set)
-    for number, passage in enumerate(all_passages(table)):
-        for text in (passage.text, passage.title):
-            keys = list(map(word_key, WORD.findall(text)))
-            for key in (*keys, *map(pair_key, keys, keys[1:])):
-                expected[key].add(number)
-    found = decode_entries(reader_of(table).passages.entries(list(expected))).passages
-    assert [found.run(key).tolist() for key in range(len(expected))] == list(map(sorted, expected.values()))
+    reader, expected = reader_of(table).passages, defaultdict(Counter)
+    for number, record in enumerate(reader.records(np.arange(reader.count))):
+        for key in (*reader.analyzer.keys(record.searched(reader.spellings)), record.key):
+            expected[key][number] += 1
+    found = (reader.index.postings(term, range(reader.count)) for term in reader.index.terms(expected))
+    assert [dict(zip(*postings, strict=True)) for postings in found] == list(expected.values())
 
 
 @pytest.mark.long
@@ -172,16 +166,11 @@ def test_a_quotation_is_continued(reply):
     assert reply("was built in 1874. Its granite", 40).startswith(" tower has 212 steps. Ships see the lamp")
 
 
-def test_postings_intersect_as_sets_do_and_any_bytes_stay_in_bounds():
-    random = np.random.default_rng(0)
-    for _ in range(300):
-        pool = random.integers(0, 1 << 20, 12)
-        lists = [np.unique(random.choice(pool, random.integers(0, 20))) for _ in range(random.integers(1, 5))]
-        numbers = [np.append(len(ids) or 600, np.diff(ids, prepend=0)) for ids in lists]
-        sets = [set(ids) for ids in lists if len(ids)] or [set()]
-        found = passages_in_all([encode_varints(each).values.tobytes() for each in numbers])
-        assert found.tolist() == sorted(set.intersection(*sets))
-        assert len(passages_in_all([random.bytes(len(ids)) for ids in lists])) <= sum(map(len, lists))
+def test_words_that_were_never_together_do_not_hide_a_later_quotation(table, tokenizer):
+    processor, quoted = gramtable.logits_processor(table), tokenizer("was built in 1874. Its granite")["input_ids"]
+    for text in ("was built in quince. Its granite", "was Skerrow in 1874. Its granite header is"):
+        processor(tokenizer(text)["input_ids"], np.zeros(600, np.float32))
+    assert processor(quoted, np.zeros(600, np.float32)).argmax() == tokenizer(" tower")["input_ids"][0]
 
 
 def test_a_long_form_is_raised_after_its_abbreviation_and_then_goes_on(model, tokenizer, table, reply):
@@ -266,10 +255,11 @@ def test_a_masked_token_stays_masked(table, tokenizer):
     assert np.flatnonzero(~np.isfinite(corrected)).tolist() == [seven]
 
 
+@pytest.mark.usefixtures("tiny_reranker")
 def test_the_commands_show_where_it_came_from(cli, folder, tmp_path):
-    assert 'notes/quay.md, quay.md, "Harbour dues"' in cli("search", folder, "mooring").out
+    assert 'notes/quay.md, "Harbour dues"' in cli("search", folder, "mooring").out
     assert "\\x1b[31m" in cli("search", folder, "quince").out
-    assert json.loads(cli("search", folder, WHEN, "--json", "-k", "1").out)["passages"][0]["document"] == "skerrow"
+    assert json.loads(cli("search", folder, WHEN, "--json", "--by=words").out)["passages"][0]["document"] == "skerrow"
     assert "recall.enabled=false" in cli("inspect", folder).out
     assert "scattered words" in folder.with_suffix(".report.html").read_text()
 

@@ -15,7 +15,7 @@ from gramtable_pipeline.builds import runner
 from gramtable_pipeline.builds.kinds import CORPUS, KINDS
 from gramtable_pipeline.cli.main import main
 from gramtable_pipeline.stages import ingest, profile
-from gramtable_schemas.stages import EMBEDDED, KEYS
+from gramtable_schemas.stages import EMBEDDED, KEYS, PASSAGE_VECTORS
 from tests.support import stored
 from tests.support.digests import close_to, exact, sketch, states_digest, table_digest
 from tests.support.reading import records_of
@@ -28,7 +28,7 @@ STAGES = {
     "mamba2": KINDS["states"],
     "rows": [*CORPUS, *profile.stages(None, 0)],
 }
-VECTOR_TYPES = {EMBEDDED: "<f2", KEYS: "<f4"}  # of the column `row`
+VECTOR_TYPES = {EMBEDDED: "<f2", KEYS: "<f4", PASSAGE_VECTORS: "<f2"}  # of the column `row`
 
 
 class Built(NamedTuple):

@@ -48,7 +48,7 @@ def test_a_missing_file_is_named(table_copy, pattern):
 
 def test_a_newer_format_asks_for_an_upgrade(table_copy, monkeypatch):
     manifest, path = read_manifest(table_copy), table_copy / "manifest.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 2}))
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 3}))
     with pytest.raises(gramtable.Error, match=r"format version 2.*Upgrade"):
         gramtable.open(table_copy)
     with monkeypatch.context() as patch:

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import gramtable
+from gramtable.retrieval.vectors import PassageVectors
 from gramtable.storage.generation import read_manifest
 from gramtable.storage.handle import reader_of
 from gramtable_schemas.checksums import checksum
@@ -44,9 +45,14 @@ def table_digest(table):
     manifest = read_manifest(table)
     folder, parts = table / manifest.generation, manifest.parts()
     digest = {part: exact([(file.name, file.checksum) for file in files]) for part, files in parts.items()}
-    counts = {stage: own for stage, own in manifest.counts.items() if stage not in ("passages", "postings")}
+    counts = {stage: own for stage, own in manifest.counts.items() if stage not in ("passages", "postings", "dense")}
     if "recall" in parts:  # a fit magnifies the CPU's rounding
         digest["recall"] = exact(manifest.files["recall"].size)
+    if "passage_vectors" in parts:  # and so do the codes
+        digest["passage_codes"] = exact([file.size for file in parts["passage_codes"]])
+        with gramtable.open(table) as opened:
+            reader = reader_of(opened).passages
+            digest["passage_vectors"] = sketch(PassageVectors(reader).rows(np.arange(reader.count)))
     if "spellings" in parts:
         digest["spellings"] = exact(decode_spellings((folder / manifest.files["spellings"].name).read_bytes()))
     if "ingest" in counts:  # the release did not count the encodings that it took

@@ -1,5 +1,6 @@
 """What a table should hold, worked out in the plainest way. It shares no code with the product."""
 
+import math
 from collections import Counter, defaultdict
 
 
@@ -42,3 +43,14 @@ def assert_same(table, naive):
         assert (phrase.tokens, phrase.count) == (tokens, naive.counts[tokens]), (phrase, tokens)
         assert table.find(tokens) == number, phrase
         assert list(zip(*table.continuations(number), strict=True)) == naive.top(tokens), phrase
+
+
+def bm25_scores(passages, words):
+    """Scores lists of words as Lucene does, with k1 = 1.2 and b = 0.75."""
+    mean, scores = sum(map(len, passages)) / len(passages), [0.0] * len(passages)
+    for word in words:
+        holders = [(number, own.count(word)) for number, own in enumerate(passages) if word in own]
+        idf = math.log(1 + (len(passages) - len(holders) + 0.5) / (len(holders) + 0.5))
+        for number, times in holders:
+            scores[number] += idf * times * 2.2 / (times + 1.2 * (0.25 + 0.75 * len(passages[number]) / mean))
+    return scores

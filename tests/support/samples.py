@@ -16,7 +16,7 @@ from tests.support.files import write_jsonl
 
 SETTINGS = (
     *("mine.entities=fast", "ingest.held_out=6", "calibrate.max_tokens=512", "recall.enabled=true"),
-    *("embed.max_vectors=200", "embed.precision=float32", "states.chunk_tokens=200"),
+    *("embed.max_vectors=200", "embed.precision=float32", "states.chunk_tokens=200", "recall.vectors=true"),
 )
 _NAMES = ["Bank of Ashby", "QXZ", "Ada J. Vane", "Royal Opera House", "Barnaby"]
 _VERBS = ["rose", "fell", "was shut", "is near", "had won", "will move", "sank"]

@@ -2,7 +2,13 @@
 
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
-from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, PreTrainedTokenizerFast
+from transformers import (
+    AutoConfig,
+    AutoModel,
+    AutoModelForCausalLM,
+    AutoModelForSequenceClassification,
+    PreTrainedTokenizerFast,
+)
 
 VOCAB_SIZE = 600
 CHAT_TEMPLATE = (
@@ -67,6 +73,12 @@ def encoder(width=24, seed=1):
     torch.manual_seed(seed)
     shape = _SHAPE | {"hidden_size": width, "intermediate_size": 32, "vocab_size": VOCAB_SIZE}
     return AutoModel.from_config(AutoConfig.for_model("bert", **shape))
+
+
+def reranker():
+    torch.manual_seed(2)
+    shape = _SHAPE | {"intermediate_size": 32, "vocab_size": VOCAB_SIZE, "num_labels": 1, "initializer_range": 1.0}
+    return AutoModelForSequenceClassification.from_config(AutoConfig.for_model("bert", **shape))
 
 
 def save(folder, *parts):

@@ -5,6 +5,7 @@ from typing import Any
 from gramtable_pipeline.stages import (
     calibrate,
     chunk,
+    dense,
     embed,
     entities,
     ingest,
@@ -27,7 +28,7 @@ KINDS: dict[str, list[Stage[Any]]] = {
     "phrases": [
         *CORPUS,
         *(entities.STAGE, mine.STAGE, rank.STAGE, embed.STAGE),
-        *(passages.STAGE, postings.STAGE),
+        *(passages.STAGE, postings.STAGE, dense.STAGE),
         *(write.STAGE, calibrate.STAGE),
     ],
     "states": [*CORPUS, chunk.STAGE, keys.STAGE, states.STAGE, write_states.STAGE],

@@ -122,7 +122,7 @@ def _prepare(stage: Stage[Any], build: Build) -> _Prepared:
 def _source_key(source: Source, build: Build) -> str:
     files = source.files()
     contents = build.work.content_checksums(files, partial(_checksums, build))
-    return fingerprint([file.name for file in files], contents, source.revision)
+    return fingerprint([str(file).removeprefix(source.base) for file in files], contents, source.revision)
 
 
 def _checksums(build: Build, files: list[Path]) -> list[str]:
@@ -146,19 +146,20 @@ def _of_source(inputs: dict[str, Input], number: int) -> dict[str, Input]:
 def _reuse_or_run(context: Context) -> Output | None:
     build, stage, subject = context.build, context.stage, context.activity.subject
     build.work.use(stage.name, context.fingerprint)
-    if output := stage.output.find(context):
-        progress.say(
-            f"{stage.name:<10}{'reused':>8}  {describe(output.counts)}".rstrip() + f" from {subject}" * bool(subject)
-        )
-    else:
-        try:
+    try:
+        if reason := stage.reason_to_skip(context):
+            raise Skip(reason)
+        if output := stage.output.find(context):
+            reused = f"{stage.name:<10}{'reused':>8}  {describe(output.counts)}".rstrip()
+            progress.say(reused + f" from {subject}" * bool(subject))
+        else:
             with _running(stage, build) as context.activity:
                 context.activity.subject, context.activity.steps = subject, stage.steps
                 output = stage.output.save(context, stage.run(context))
                 context.activity.result = context.activity.result or describe(output.counts)
-        except Skip as reason:
-            progress.say(f"{stage.name:<10}{'skipped':>8}  {reason}")
-            return None
+    except Skip as skip:
+        progress.say(f"{stage.name:<10}{'skipped':>8}  {skip}")
+        return None
     build.seconds[stage.name] = round(build.seconds.get(stage.name, 0) + output.seconds, 2)
     return output
 

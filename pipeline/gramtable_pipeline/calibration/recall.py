@@ -10,7 +10,7 @@ import torch
 from gramtable.decoding.recall.grammar import FIRST_FUNCTION_KIND, Kind, kind_of
 from gramtable.decoding.recall.sentences import Question, best_sentences, sentences_of
 from gramtable.decoding.recall.spans import spans_of
-from gramtable.phrases.passages import PassageReader
+from gramtable.retrieval.passages import PassageReader
 from gramtable_pipeline.calibration.cues import cue_from
 from gramtable_schemas.arrays import Array
 
@@ -43,7 +43,7 @@ def examples_from(reader: PassageReader) -> Iterator[Example]:
     """Asks some questions with their own passage hidden, which teaches the network to keep quiet."""
     chance = random.Random(0)
     ids = np.array(sorted(chance.sample(range(reader.count), min(reader.count, _SAMPLED_PASSAGES))))
-    passages = [sentences_of(*pair, reader.spellings) for pair in zip(ids.tolist(), reader.records(ids), strict=True)]
+    passages = [sentences_of(*pair, reader) for pair in zip(ids.tolist(), reader.records(ids), strict=True)]
     usable = [(sentence, own) for own in passages for sentence in own if len(sentence.words) >= _LEAST_WORDS]
     words = [word for sentence, _ in usable[:: 1 + len(usable) // 4000] for word in sentence.words]
     strangers = [word for word in words if kind_of(word) in (Kind.CONTENT, Kind.PAST)] or words
@@ -52,8 +52,8 @@ def examples_from(reader: PassageReader) -> Iterator[Example]:
         nearby = [word for each in own[:4] for word in each.words if kind_of(word) < FIRST_FUNCTION_KIND] or strangers
         if not (cue := cue_from(sentence, nearby, strangers, chance)):
             continue
-        hidden = range(sentence.passage, sentence.passage + (chance.random() < _UNANSWERABLE_SHARE))
-        if fit := best_sentences(reader, question := Question(cue.question), hidden):
+        hidden = sentence.passage if chance.random() < _UNANSWERABLE_SHARE else None
+        if fit := best_sentences(reader, question := Question(cue.question, reader.analyzer), hidden):
             _, firsts, lasts, features = spans_of(question, fit)
             keys = [key for each in fit.sentences for key in each.keys]
             is_answer = np.array(

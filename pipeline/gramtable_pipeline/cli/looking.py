@@ -4,9 +4,12 @@ import argparse
 from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
+from typing import get_args
 
 import gramtable
 from gramtable.extras import needs_extra
+from gramtable.phrases.table import searcher_of
+from gramtable.retrieval.search import RERANKER, By
 from gramtable.storage.bucket_path import BucketPath
 from gramtable.storage.fetching import published_manifest
 from gramtable.storage.generation import Generation, read_manifest
@@ -16,6 +19,7 @@ from gramtable.storage.locations import local_folder, located
 from gramtable.storage.reader import Resources
 from gramtable.storage.sizes import format_size, parse_size
 from gramtable_pipeline.cli.common import Commands, Result, positive, some_text, table_command, utf8
+from gramtable_pipeline.cli.output import progress
 from gramtable_pipeline.cli.output.wording import citation, printable
 from gramtable_pipeline.inspection.lookup_cache import export_lookup_cache
 from gramtable_pipeline.inspection.summary import summarize
@@ -23,6 +27,7 @@ from gramtable_pipeline.store.publishing import verify_objects
 from gramtable_schemas.manifest import GENERATION_NAME, MANIFEST_NAME, decode_manifest
 
 _OTHER_FORMATS = (".csv", ".tsv", ".json", ".jsonl", ".txt")
+_WAYS = {"words": "words", "meaning": "meaning", "both": "words and meaning"}
 _LOOKUP_CACHE_SIZE = "32MiB"
 
 
@@ -42,6 +47,10 @@ def add_commands(commands: Commands) -> None:
     search = table_command(commands, "search", _search)
     search.add_argument("text", type=some_text, metavar="TEXT")
     search.add_argument("-k", "--limit", type=positive, default=3, metavar="N", help="how many (default: 3)")
+    search.add_argument("--under", type=utf8, metavar="PREFIX", help="only the passages whose source starts so")
+    search.add_argument("--by", choices=get_args(By), help="default: the best that the table and the install allow")
+    search.add_argument("--encoder", help="where the table's encoder is, if it has moved")
+    search.add_argument("--reranker", metavar="MODEL", help=f"a cross-encoder (default: {RERANKER})")
 
     neighbors = table_command(commands, "neighbors", _neighbors)
     neighbors.add_argument("text", type=some_text, metavar="TEXT")
@@ -95,16 +104,24 @@ def _lookup(arguments: argparse.Namespace) -> Result:
 
 
 def _search(arguments: argparse.Namespace) -> Result:
-    """Find the passages that share the most rare words with a text, and show where each came from."""
+    """Find the passages that best fit a text, and show where each came from."""
     _require_kind(arguments, "phrases")
-    with gramtable.open(arguments.table, dram=0) as table:
-        found = table.search(arguments.text, arguments.limit)
+    with gramtable.open(arguments.table, dram=0, encoder=arguments.encoder, reranker=arguments.reranker) as table:
+        searcher = searcher_of(table)
+        asked, lacking = (arguments.by, "") if arguments.by else searcher.best_way()
+        if lacking and (arguments.encoder or arguments.reranker):
+            raise gramtable.Error(lacking)
+        found, by = searcher.search(arguments.text, arguments.limit, arguments.under, asked)
+        how = _WAYS[by] if by != "reranked" else f"{_WAYS['both' if searcher.has_vectors else 'words']}, reranked"
+    why = lacking or "The other models don't read this language." * (by != asked)
+    progress.say(f"Searched by {how}. {why}".strip())
     shown = [
-        f"{place}. {citation(passage.source, passage.document, passage.title)}, score {passage.score:.1f}\n"
+        f"{place}. {citation(asdict(passage))}, score {passage.score:.2f}\n"
         + "\n".join(f"   {printable(line.expandtabs())}".rstrip() for line in passage.text.split("\n"))
         for place, passage in enumerate(found, 1)
     ]
-    return {"passages": list(map(asdict, found))}, "\n\n".join(shown) or "No passage shares a rare word with this text."
+    nothing = f"No passage{' under that prefix' * bool(arguments.under)} shares a word with this text."
+    return {"by": by, "passages": list(map(asdict, found))}, "\n\n".join(shown) or nothing
 
 
 def _neighbors(arguments: argparse.Namespace) -> Result:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from gramtable_pipeline.cli import building, cleaning, decoding, looking, packing, previewing, serving
+from gramtable_pipeline.cli import building, cleaning, decoding, looking, packing, previewing, serving, upgrading
 from gramtable_pipeline.cli.output.exits import exit_status
 
 
@@ -14,7 +14,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="gramtable", description="A memory of a corpus for a frozen language model.")
     parser.add_argument("--version", action="version", version=version("gramtable"))
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for group in (building, packing, cleaning, previewing, looking, decoding, serving):
+    for group in (building, packing, cleaning, upgrading, previewing, looking, decoding, serving):
         group.add_commands(commands)
     words, passed_on = list(sys.argv[1:] if argv is None else argv), {}
     if words[:1] == ["serve"] and "--" in words:

@@ -9,6 +9,7 @@ import torch
 from transformers import AutoTokenizer
 
 import gramtable
+from gramtable.phrases.table import searcher_of
 from gramtable.pretrained.loading import load_pretrained
 from gramtable_pipeline.cli.output import progress
 from gramtable_pipeline.cli.output.wording import columns
@@ -64,7 +65,9 @@ def replies_to(model: Any, questions: Sequence[Question], passages: Sequence[str
 def evaluate_questions(
     model: Any, table: gramtable.Table, questions: Sequence[Question], variants: Variants, chat: bool
 ) -> dict[str, Any]:
-    best = ["".join(passage.text for passage in table.search(question.text, 1)) for question in questions]
+    by, lacking = searcher_of(table).best_way()
+    progress.say(f"The passage for the prompt is found with --by {by}. {lacking}".strip())
+    best = ["".join(passage.text for passage in table.search(question.text, 1, by=by)) for question in questions]
     figures = {}
     compared: Variants = {**variants, IN_PROMPT: nullcontext}
     for name, variant in compared.items():

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from gramtable.phrases.passages import PassageReader
 from gramtable.phrases.reader import PhraseReader
-from gramtable.phrases.search import search
+from gramtable.retrieval.bm25 import WordQuery
+from gramtable.retrieval.passages import PassageReader
 from gramtable_pipeline.calibration.repeats import verdicts_on
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.passages import spell
@@ -31,8 +31,9 @@ def _in_passages(reader: PassageReader, window: Array) -> int:
     is_copied, last = np.zeros(len(window), bool), len(reader.spellings) - 1
     for start in range(0, len(window), _SEARCHED_TOKENS - _COPIED_RUN + 1):
         tokens = window[start : start + _SEARCHED_TOKENS]
-        found = search(reader, spell(tokens.clip(max=last), reader.spellings), 2)
-        known = {run for passage in found for run in _runs(passage.tokens)}
+        query = WordQuery(reader.index, reader.analyzer.query(spell(tokens.clip(max=last), reader.spellings)))
+        found = reader.records(query.best(2, range(reader.count))[0])
+        known = {run for record in found for run in _runs(tuple(record.tokens[record.tokens >= 0].tolist()))}
         for place, run in enumerate(_runs(tuple(tokens.tolist())), start):
             is_copied[place : place + _COPIED_RUN] |= run in known
     return int(is_copied.sum())

@@ -17,6 +17,7 @@ from gramtable_pipeline.cli.output.wording import citation
 from gramtable_schemas.passages import spell
 
 BACKED_OFF = "The memory backed off: this text is unlike the table's corpus."
+_CITED = ("source", "document", "title", "section", "page", "url")
 _LEAST_TRUST = 0.1  # on average
 
 
@@ -37,14 +38,11 @@ def trace(
             passages, places = reader.require_passages(), np.array(list(run))
             own = [token for token in np.array(tokens)[first + places] if token < reader.tokenizer.vocab_size]
             passage = asdict(passages.passage(passages.records(np.array([number]))[0], 0))
-            cited = {key: passage[key] for key in ("source", "document", "title")} | {"passage": passage["text"]}
+            cited = {key: passage[key] for key in _CITED} | {"passage": passage["text"]}
             if text := spell(np.array(own, int), passages.spellings).strip():
                 recalled.append({"position": int(places[0]), "text": text, **cited})
     return recalled, not recalled and bool(step.trust.mean() < _LEAST_TRUST)
 
 
 def render_recalled(recalled: list[dict[str, Any]]) -> str:
-    return "\n".join(
-        f"Recalled {span['text']!r} from {citation(span['source'], span['document'], span['title'])}"
-        for span in recalled
-    )
+    return "\n".join(f"Recalled {span['text']!r} from {citation(span)}" for span in recalled)

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gramtable.phrases.passages import PassageReader
-from gramtable.phrases.search import rank
+from gramtable.retrieval.bm25 import WordQuery
+from gramtable.retrieval.passages import PassageReader
 from gramtable_schemas.passages import spell
-from gramtable_schemas.words import word_keys, words_in
+from gramtable_schemas.words import words_in
 
 _SAMPLED_PASSAGES, _WORDS, _WINDOW = 100, 6, 12
 
@@ -26,5 +26,6 @@ def findability_of(reader: PassageReader) -> Findability:
         if len(words := words_in(spell(record.tokens, reader.spellings))) >= _WINDOW:
             window = words[chance.randint(0, len(words) - _WINDOW) :][:_WINDOW]
             chosen = [window[place] for place in sorted(chance.sample(range(_WINDOW), _WORDS))]
-            found.append([best.number for best in rank(reader, word_keys(chosen), 1).found] == [number])
+            best, _ = WordQuery(reader.index, reader.analyzer.query(" ".join(chosen))).best(1, range(reader.count))
+            found.append(best.tolist() == [number])
     return Findability(len(found), _WORDS, sum(found))

@@ -1,5 +1,6 @@
 """What a table holds, as `inspect` and the commands that write one print it."""
 
+import math
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -9,9 +10,11 @@ from gramtable.storage.sizes import format_size
 from gramtable_pipeline.cli.output.wording import basis_of_gain, columns, describe, perplexity_change, printable
 from gramtable_schemas.calibration import Calibration
 from gramtable_schemas.held_out import how_to_give_text
-from gramtable_schemas.manifest import FORMAT_VERSION, Manifest
+from gramtable_schemas.manifest import Manifest
 
 HOLDS_CORPUS = "The table holds its whole corpus. To leave that out, build with --set recall.enabled=false."
+EMBEDDED_TOKENS_PER_SECOND = (6000, 2400)  # by one core, with bfloat16 instructions and without
+VECTOR_BYTES = 870  # of a passage, with its code
 
 Summary = tuple[dict[str, Any], str]  # a table's figures, and the same as text
 _Rows = list[tuple[str, str]]
@@ -25,7 +28,7 @@ def summarize(table: Path, name: str | None = None) -> Summary:
 def summary_of(manifest: Manifest, calibrations: list[Calibration], name: str) -> Summary:
     sizes = sizes_of(manifest)
     figures = {
-        "format_version": FORMAT_VERSION,
+        "format_version": manifest.format_version,
         "kind": manifest.kind,
         "generation": manifest.generation,
         "model": manifest.tokenizer and manifest.tokenizer.model,
@@ -38,7 +41,7 @@ def summary_of(manifest: Manifest, calibrations: list[Calibration], name: str) -
         "seconds": manifest.seconds,
         "calibrations": [{"model": found.model, **found.figures} for found in calibrations],
     }
-    rows = [("table", f"{name} ({manifest.kind}, format {FORMAT_VERSION}, {manifest.generation})")]
+    rows = [("table", f"{name} ({manifest.kind}, format {manifest.format_version}, {manifest.generation})")]
     rows += facts_of(manifest)
     parts = ", ".join(f"{part} {format_size(size)}" for part, size in sizes.items())
     rows.append(("size", f"{format_size(sum(sizes.values()))} ({parts})"))
@@ -76,7 +79,21 @@ def _phrases(manifest: Manifest) -> _Rows:
         ("kinds", describe(ranking["by_kind"])),
         ("vectors", vectors),
         ("passages", f"{passages:,}. {HOLDS_CORPUS}" if passages else "none"),
+        *([("search", _search(manifest))] if passages else ()),
     ]
+
+
+def _search(manifest: Manifest) -> str:
+    if not (retrieval := manifest.retrieval):
+        return "by words, indexed again at each opening until you run gramtable upgrade"
+    words = f"by words, stemmed for {', '.join(retrieval.languages)}"
+    if retrieval.vectors:
+        return f"{words}, and by meaning, with {retrieval.encoder}"
+    counts = manifest.counts["passages"]
+    tokens = counts.get("tokens") or manifest.counts["select"]["tokens"]
+    least, most = (math.ceil(tokens / 60 / rate) for rate in EMBEDDED_TOKENS_PER_SECOND)
+    cost = f"{least:,} to {most:,} minutes of one CPU core and {format_size(counts['passages'] * VECTOR_BYTES)}"
+    return f"{words}. To search by meaning too, build with --set recall.vectors=true: with MiniLM that takes {cost}."
 
 
 def _matrix(manifest: Manifest) -> _Rows:

@@ -8,7 +8,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from transformers.utils import logging
 
 from gramtable.pretrained.loading import load_pretrained
-from gramtable_pipeline.models.precision import supported
+from gramtable.pretrained.precision import supported
 from gramtable_schemas.errors import Error
 
 

@@ -40,7 +40,9 @@ def blocks_of(text: bytes | bytearray) -> Iterator[Block]:
     while found := _OPENING.search(text, stop):
         stop, opening = found.end(), b""
         if fence := found["fence"]:
-            closing = re.compile(rb"^[ \t]*%b%b*[ \t\r]*$\n?" % (fence[:100], fence[:1]), re.MULTILINE).search(text, stop)
+            closing = re.compile(rb"^[ \t]*%b%b*[ \t\r]*$\n?" % (fence[:100], fence[:1]), re.MULTILINE).search(
+                text, stop
+            )
             kind, stop, opening = (Kind.CODE, closing.end(), b"") if closing else (Kind.CODE, len(text), fence[:100])
         elif header := found["header"]:
             kind, stop = Kind.TABLE, end.start() if (end := _NO_ROW.search(text, stop)) else len(text)

@@ -7,16 +7,20 @@ from pyspark.sql import functions as F
 
 from gramtable_pipeline.stages.stage import Context
 
-_LONGEST_LABEL = 4096  # characters of an ID or a title, which every passage repeats
+_LABELS, _LONGEST_LABEL = ("id", "title", "url", "description"), 4096  # characters, which every passage may repeat
+_PLACES = ("page", "piece", "lead", "is_code")
 
 
-def origins_of(context: Context) -> DataFrame:
-    """Gives each document's `hash` its `source`, `id` and `title`. A text that was given twice keeps the first."""
-    documents = context.read("ingest", "hash", "file", "id", "title").where(F.col("hash").isNotNull())
-    labels = (F.substring(name, 1, _LONGEST_LABEL).alias(name) for name in ("id", "title"))
-    first = documents.groupBy("hash").agg(F.min(F.struct("file", *labels)).alias("origin"))
+def origins_of(context: Context, *apart: str) -> DataFrame:
+    """Gives each document's `hash` its `source` and its labels.
+
+    A text that was given twice keeps the first, unless the two differ in the columns that are kept `apart`.
+    """
+    documents = context.read("ingest", "hash", "file", *_LABELS, *_PLACES).where(F.col("hash").isNotNull())
+    labels = (F.substring(name, 1, _LONGEST_LABEL).alias(name) for name in _LABELS)
+    first = documents.groupBy("hash", *apart).agg(F.min(F.struct("file", *labels, *_PLACES)).alias("origin"))
     source = F.expr(f"substring(origin.file, {len(_common_folder(documents)) + 1})")
-    return first.select("hash", source.alias("source"), "origin.id", "origin.title")
+    return first.select("hash", source.alias("source"), *(f"origin.{name}" for name in (*_LABELS, *_PLACES)))
 
 
 def _common_folder(documents: DataFrame) -> str:

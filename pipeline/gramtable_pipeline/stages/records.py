@@ -1,6 +1,5 @@
 """Writes a stage's numbered records as a store."""
 
-import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
@@ -8,7 +7,6 @@ from pyspark.sql import functions as F
 from gramtable.storage.locations import Location
 from gramtable_pipeline.spark.frames import ragged, write_shards, written_parts
 from gramtable_pipeline.store.shards import rows_per_shard, store_of, write_blocks
-from gramtable_schemas.arrays import Ragged, offsets_of
 from gramtable_schemas.blocks import pack_records
 from gramtable_schemas.manifest import File, Store
 
@@ -24,9 +22,8 @@ def write_records(records: DataFrame, layout: dict[str, int], folder: Location, 
 
     def write(shard: int, rows: pa.Table) -> dict[str, File]:
         rows, first = rows.sort_by("id"), shard * size
-        given, lengths = ragged(rows["record"]), np.zeros(min(size, count - first), np.int64)
-        np.add.at(lengths, rows["id"].to_numpy() - first, given.lengths)
-        return {part: write_blocks(folder, part, shard, [pack_records(Ragged(given.values, offsets_of(lengths)))])}
+        own = ragged(rows["record"]).spread(rows["id"].to_numpy() - first, min(size, count - first))
+        return {part: write_blocks(folder, part, shard, [pack_records(own)])}
 
     every_shard = records.sparkSession.range(0, count, size).withColumn("record", F.lit(b""))
     written = write_shards(records.unionByName(every_shard), F.expr(f"id div {size}"), -(-count // size), write)

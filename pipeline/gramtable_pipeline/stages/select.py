@@ -113,9 +113,8 @@ def held_out_of(context: Context) -> tuple[Array, list[HeldOutDocument]]:
         return np.empty(0, "<i4"), []
     uncounted = uncounted_documents(context, "hash", "tokens")
     openings = _openings(uncounted.where(F.col("role") == "held_out"))
-    origins = (
-        origins_of(context).join(F.broadcast(uncounted_documents(context, "hash").select("hash")), "hash").collect()
-    )
+    hashes = F.broadcast(uncounted_documents(context, "hash").select("hash"))
+    origins = origins_of(context).select("hash", "source", "id", "title").join(hashes, "hash").collect()
     documents = [
         HeldOutDocument(source, name, title, len(passages(openings[bytes(key)])) if bytes(key) in openings else 0)
         for key, source, name, title in sorted(origins)

@@ -68,6 +68,7 @@ class Stage(Generic[Result]):
     # Writes the output into a new table of phrases: (rows, counts, the generation's folder) → block stores by name.
     stores: Callable[[DataFrame, dict[str, Any], Location], dict[str, Store]] | None = None
     enabled: Callable[[Config], bool] = lambda _: True
+    reason_to_skip: Callable[["Context"], str] = lambda _: ""  # by its inputs' counts, before Spark is started
     check: Callable[[Config], object] | None = None  # refuses bad settings before any stage runs
     per_source: bool = False  # it runs once for each source, so a new source costs only its own work
     uses_spark: bool = True

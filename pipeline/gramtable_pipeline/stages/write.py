@@ -31,9 +31,10 @@ from gramtable_pipeline.store.shards import (
 from gramtable_schemas.blocks import pack_rows
 from gramtable_schemas.held_out import encode_documents, encode_held_out, passages
 from gramtable_schemas.keys import ID_DTYPE
-from gramtable_schemas.manifest import File, Index, IndexShard, Manifest
+from gramtable_schemas.manifest import File, Index, IndexShard, Manifest, Retrieval
 from gramtable_schemas.passages import encode_scorer, encode_spellings
-from gramtable_schemas.rows import vector_format_of
+from gramtable_schemas.rows import RowFormat, vector_format_of
+from gramtable_schemas.words import SNOWBALL
 
 _STORES, _FITTING = "writing the other stores", "fitting recall's scorer"
 _CACHE_BYTES = 256 << 20
@@ -104,7 +105,14 @@ def write_generation(context: Context, folder: Location) -> Manifest:
         encoder=config.embed.encoder if rows else None,
         counts=counts,
         neighbors=neighbor_shards,
+        retrieval=_retrieval(counts, config.embed.encoder) if "passages" in stores else None,
     )
+
+
+def _retrieval(counts: dict[str, Any], encoder: str) -> Retrieval:
+    vectors = RowFormat(**counts["dense"]["layout"]) if "dense" in counts else None
+    words = counts["postings"]["layout"]
+    return Retrieval(tuple(words["languages"]), words["stop_words"], SNOWBALL, encoder if vectors else None, vectors)
 
 
 def _write_vectors(embedded: DataFrame, folder: Location, counts: dict[str, Any]) -> DataFrame:
@@ -123,7 +131,7 @@ def _write_vectors(embedded: DataFrame, folder: Location, counts: dict[str, Any]
 
 STAGE = Stage(
     name="write",
-    version=5,
+    version=6,
     inputs=("ingest", "select", "rank", "embed"),
     gathers=lambda stage: stage.stores is not None,
     settings=("model",),

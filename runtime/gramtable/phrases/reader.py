@@ -1,12 +1,16 @@
 """The parts of a phrase table, read in batches. Callers pass valid IDs; `Table` checks those of users."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
 from gramtable.phrases.index import PhraseIndex
-from gramtable.phrases.passages import PassageReader
+from gramtable.retrieval.migration import migrate, needs_migration
+from gramtable.retrieval.passages import PassageReader
 from gramtable.storage.budget import Allotment, Ranked, plan_blocks
 from gramtable.storage.disk import Disk
 from gramtable.storage.reader import TableReader
@@ -16,15 +20,27 @@ from gramtable_schemas.arrays import Array, Ragged
 from gramtable_schemas.continuations import Continuations, decode_continuations
 from gramtable_schemas.errors import Error, damaged
 from gramtable_schemas.held_out import HeldOutDocument, decode_documents, decode_held_out
+from gramtable_schemas.manifest import Manifest
 from gramtable_schemas.phrases import FRAME_PHRASES, Phrase, PhraseColumns, decode_frame
 from gramtable_schemas.rows import decode_vectors
 
 _PHRASES_AT_ONCE = 32 * FRAME_PHRASES
+_UNRANKED = ("phrases", "passages", "postings", "passage_vectors")
+_QUICKLY_MIGRATED = 10_000  # passages
 _INDEX_SHARE = 4  # the index may take one part in this many of the DRAM budget
 
 
 class PhraseReader(TableReader):
     kind = "phrases"
+
+    def _migrated(self) -> Manifest:
+        if needs_migration(manifest := self.generation.manifest):
+            if manifest.counts["passages"]["passages"] > _QUICKLY_MIGRATED:
+                remedy = f"To do that once and for all, run: gramtable upgrade {self.path}"
+                warnings.warn(f"A table of format 1 is indexed again each time it is opened. {remedy}", stacklevel=6)
+            with TemporaryDirectory(prefix="gramtable-") as scratch:
+                self.generation.adopt(migrate(self.generation, Path(scratch)), Path(scratch))
+        return self.generation.manifest
 
     def _open(self, disk: Disk, opened: ExitStack) -> Tiers:
         manifest = self.manifest
@@ -38,8 +54,6 @@ class PhraseReader(TableReader):
         self._phrases = RecordStore(stores["phrases"], disk)
         self.continuation_store = RecordStore(stores["continuations"], disk)
         self.vector_store = RowStore(stores["vectors"], disk) if self.manifest.rows else None
-        has_passages = "passages" in stores
-        self.passages = PassageReader(self.generation, disk, self.tokenizer.vocab_size) if has_passages else None
         self.slot_map = self._slot_map(disk, len(self.vector_store or ()))
         self.index.hold(self._first_phrases(self.index.hot_keys, uncached))
 
@@ -52,8 +66,7 @@ class PhraseReader(TableReader):
         tiers, self.is_pinned_whole = Tiers(disk, slots, pinned), pinned == [blocks for blocks, _ in ranked]
         # The continuations' blocks, and then any vectors'.
         self.pinned_stores = [tiers.pinned(blocks) for blocks in pinned if self.is_pinned_whole]
-        if self.passages:
-            self.passages.tiers = tiers
+        self.passages = PassageReader(self.generation, tiers) if manifest.retrieval else None
         return tiers
 
     def _first_phrases(self, count: int, tiers: Tiers) -> Iterator[Ragged]:
@@ -64,11 +77,8 @@ class PhraseReader(TableReader):
 
     def plan(self, dram_bytes: int) -> Allotment:
         left = dram_bytes - self.index.bytes_within(dram_bytes // _INDEX_SHARE)
-        unranked = [
-            self._phrases,
-            *((self.passages.passage_store, self.passages.posting_store) if self.passages else ()),
-        ]
-        return plan_blocks(left, self.ranked_stores, sum(len(store.blocks) for store in unranked))
+        stores = [self.manifest.stores[name].shards for name in _UNRANKED if name in self.manifest.stores]
+        return plan_blocks(left, self.ranked_stores, sum(shard.blocks for shards in stores for shard in shards))
 
     def frame(self, number: int, tiers: Tiers | None = None) -> PhraseColumns:
         return decode_frame(self._phrases.read(np.array([number]), tiers or self.tiers).values.tobytes())

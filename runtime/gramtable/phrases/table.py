@@ -1,16 +1,15 @@
 """The public face of an open table."""
 
 import os
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from gramtable.phrases.index import longest_of
-from gramtable.phrases.passages import Passage
 from gramtable.phrases.reader import PhraseReader
-from gramtable.phrases.search import search
+from gramtable.retrieval.passages import Passage
+from gramtable.retrieval.search import By, Searcher, SearchModels
 from gramtable.storage.handle import Handle, reader_of
 from gramtable.storage.locations import address_of
 from gramtable.storage.reader import Resources
@@ -26,14 +25,23 @@ class NoSuchPhrase(Error, IndexError):
 class Table(Handle[PhraseReader]):
     """Phrases numbered by falling count. Made by `gramtable.open`."""
 
-    def __init__(self, path: str | os.PathLike[str], *, dram: int | str, gpu: int | str, poll: bool = False) -> None:
-        self._resources = Resources.parse(dram, gpu, poll)
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        dram: int | str,
+        gpu: int | str,
+        poll: bool = False,
+        models: SearchModels = SearchModels(),  # noqa: B008
+    ) -> None:
+        self._resources, self._models = Resources.parse(dram, gpu, poll), models
+        self._searcher: Searcher | None = None
         self._open(PhraseReader, path, self._resources)
         self._address = address_of(path) or str(self._path.absolute())
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickles the table's place and budgets, so that another process opens it for itself."""
-        return reopened, (self._address, self._resources, reader_of(self).manifest.fingerprint)
+        return reopened, (self._address, self._resources, reader_of(self).manifest.fingerprint, self._models)
 
     def __len__(self) -> int:
         return reader_of(self).manifest.entries
@@ -70,13 +78,16 @@ class Table(Handle[PhraseReader]):
         """Starts reading these phrases' continuations and vectors, and returns at once."""
         reader_of(self).prefetch(self._ids(ids))
 
-    def search(self, text: str, k: int = 3) -> list[Passage]:
-        """Returns up to `k` passages, the best first, by the words and pairs of words that they share with `text`."""
-        if not isinstance(text, str):
-            raise Error(f"search takes one text, not {type(text).__name__}.")
-        if not isinstance(k, Integral) or k < 1:
-            raise Error(f"k must be a whole number above 0, not {k!r}.")
-        return search(reader_of(self).require_passages(), text, k)
+    def search(self, text: str, k: int = 3, under: str | None = None, by: By = "words") -> list[Passage]:
+        """Returns up to `k` passages, the best first, of those whose `source` starts with `under`.
+
+        `by` is "words" for BM25, "meaning" for the passages' vectors, "both", or "reranked" for a cross-encoder too.
+        """
+        return searcher_of(self).search(text, k, under, by).passages
+
+    def close(self) -> None:
+        self._searcher = None
+        super().close()
 
     def __repr__(self) -> str:
         return f"<gramtable.Table {self._path}: {f'{len(self):,} phrases' if self._opened else 'closed'}>"
@@ -89,10 +100,21 @@ class Table(Handle[PhraseReader]):
         return ids
 
 
-def reopened(address: str, resources: Resources, fingerprint: str | None = None) -> Table:
+def searcher_of(table: Table) -> Searcher:
+    reader = reader_of(table).require_passages()
+    table._searcher = table._searcher or Searcher(reader, table._models)
+    return table._searcher
+
+
+def reopened(
+    address: str,
+    resources: Resources,
+    fingerprint: str | None = None,
+    models: SearchModels = SearchModels(),  # noqa: B008
+) -> Table:
     """Opens a table that was pickled. With its `fingerprint`, refuses one whose phrases have been numbered anew."""
     try:
-        table = Table(address, dram=resources.dram_bytes, gpu=resources.gpu_bytes, poll=resources.poll)
+        table = Table(address, dram=resources.dram_bytes, gpu=resources.gpu_bytes, poll=resources.poll, models=models)
     except Error as error:
         raise type(error)(
             f"A pickled table is only its path, so this process needs it at {address}. {error}"

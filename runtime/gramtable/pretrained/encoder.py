@@ -9,7 +9,7 @@ from gramtable_schemas.arrays import Array
 from gramtable_schemas.errors import Error
 
 _SAME_KEY = 0.999
-_SAME_KEY_IN_HALF = 0.98  # stored vectors may have been computed in the checkpoint's own 16 bits
+SAME_KEY_IN_HALF = 0.98  # stored vectors may have been computed in the checkpoint's own 16 bits
 
 
 @functools.lru_cache(maxsize=1)
@@ -38,7 +38,7 @@ def key_vectors(encoder: Any, texts: list[str]) -> Array:
 
 def check_same_encoder(encoder: Any, cosine: float, holder: object, name: str | None, least: float = _SAME_KEY) -> None:
     """Refuses another encoder, by the `cosine` between a stored vector and the same text's vector now."""
-    if not cosine >= min(least, _SAME_KEY_IN_HALF if getattr(encoder, "was_half", False) else 1):
+    if not cosine >= min(least, SAME_KEY_IN_HALF if getattr(encoder, "was_half", False) else 1):
         raise Error(f"The vectors in {holder} come from the encoder '{name}', and this one gives others. Use that one.")
 
 

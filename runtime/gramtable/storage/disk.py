@@ -38,9 +38,10 @@ class Flight(NamedTuple):
 
 
 class Disk:
-    def __init__(self, generation: Generation, poll: bool = False) -> None:
-        self._generation, self._poll = generation, poll
-        self._shards = [shard for store in generation.manifest.stores.values() for shard in store.shards]
+    def __init__(self, generation: Generation, poll: bool = False, only: str | None = None) -> None:
+        """Takes the files of every store, or of `only` one, for its own use: it changes how they are read."""
+        self._generation, self._poll, stores = generation, poll, generation.manifest.stores
+        self._shards = [shard for name, store in stores.items() if only in (None, name) for shard in store.shards]
         self._descriptors = [generation.descriptor(shard) for shard in self._shards]
         self._bases = list(accumulate((shard.blocks for shard in self._shards), initial=0))
         self._shard_arrays = np.array(self._bases), np.array(self._descriptors)

@@ -55,7 +55,15 @@ class Generation:
                 size = os.fstat(self.descriptor(file)).st_size
                 if size != file.size:
                     raise damaged(self.path(file), f"it has {size:,} bytes instead of {file.size:,}")
-            self.close = opened.pop_all().close
+            self._opened = opened.pop_all()
+
+    def adopt(self, manifest: Manifest, folder: Path) -> None:
+        """Takes the files in a folder in place of its own. The folder may then be removed."""
+        self.manifest = manifest
+        self._open |= {path.name: self._opened.enter_context(_open(path)) for path in folder.iterdir()}
+
+    def close(self) -> None:
+        self._opened.close()
 
     def _calibration_paths(self) -> list[Path]:
         return sorted(self.folder.glob(f"[!.]*{CALIBRATION_SUFFIX}"))

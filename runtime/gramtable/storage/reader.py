@@ -37,19 +37,23 @@ class TableReader(ABC):
     def __init__(self, path: Path, resources: Resources, manifest: str | Manifest = MANIFEST_NAME) -> None:
         self.path, self.resources = path, resources
         self.generation = Generation(path, manifest)
-        self.manifest = self.generation.manifest
         self.device_tiers: dict[Any, Any] = {}  # by device; `device_tier` fills it
         with ExitStack() as opened:
             opened.callback(self.generation.close)
-            if (kind := self.manifest.kind) != self.kind:
+            if (kind := self.generation.manifest.kind) != self.kind:
                 remedy = f"Open it with {_OPENED_BY[kind]}." if kind in _OPENED_BY else "Upgrade gramtable."
                 raise Error(f"{path} is a table of {kind}, and this needs a table of {self.kind}. {remedy}")
+            self.manifest = self._migrated()
             disk = Disk(self.generation, resources.poll)
             opened.callback(disk.close)
             self.tiers = self._open(disk, opened)
             opened.callback(self.tiers.close)
             opened.callback(self.device_tiers.clear)
             self.close = opened.pop_all().close
+
+    def _migrated(self) -> Manifest:
+        """Brings the open generation to the present format, and leaves the table's folder as it is."""
+        return self.generation.manifest
 
     @abstractmethod
     def _open(self, disk: Disk, opened: ExitStack) -> Tiers:

@@ -7,7 +7,7 @@ import numpy as np
 from gramtable.storage.disk import FLIGHT_BLOCKS, Disk
 from gramtable.storage.tiers import Tiers
 from gramtable_schemas.arrays import Array, Ragged, offsets_of, ranges, sorted_distinct
-from gramtable_schemas.blocks import row_geometry, unpack_records, unpack_rows
+from gramtable_schemas.blocks import BLOCK_BYTES, END_BYTES, row_geometry, unpack_records, unpack_rows
 from gramtable_schemas.manifest import Store
 
 
@@ -80,8 +80,22 @@ class RecordStore:
         self.blocks = _blocks_of(store, disk)
         self.record_offsets = offsets_of(np.concatenate([disk.record_starts[shard.name] for shard in store.shards]))
 
+    def __len__(self) -> int:
+        return int(self.record_offsets[-1])
+
     def first_records(self, blocks: int) -> Array:
         return self.record_offsets[: blocks + 1]
+
+    def first_block(self, record: int) -> int:
+        return self.blocks.start + int(self.record_offsets.searchsorted(record, "right")) - 1
+
+    def opening(self, record: int, tiers: Tiers) -> tuple[int, Array]:
+        """Returns a record's address in bytes, and as much of it as its first block holds."""
+        (block,) = tiers.read([number := self.first_block(record)])
+        first, stop = self.record_offsets[number - self.blocks.start :][:2].tolist()
+        ends = block.view("<u4")
+        start = int(ends[record - first - 1]) if record > first else END_BYTES * (stop - first)
+        return number * BLOCK_BYTES + start, block[start : ends[record - first]]
 
     def locate(self, records: Array) -> Location:
         starts = self.record_offsets.searchsorted(records, "right") - 1

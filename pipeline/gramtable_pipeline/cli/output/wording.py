@@ -17,9 +17,12 @@ def printable(text: str, quoted: Callable[[str], str] = repr) -> str:
     return "".join(character if character.isprintable() else quoted(character)[1:-1] for character in text)
 
 
-def citation(source: str, document: str, title: str) -> str:
-    """Names a passage's source, and its document's ID and title where they add something."""
-    return printable(", ".join(dict.fromkeys(filter(None, (source, document, title and f'"{title}"')))))
+def citation(passage: Mapping[str, Any]) -> str:
+    """Names a passage's source, and its document's ID, title, headings, page and URL where they add something."""
+    source, headings = passage["source"], dict.fromkeys(filter(None, (passage["title"], *passage["section"])))
+    path = "" if source.endswith(path := " > ".join(headings)) else f'"{path}"'
+    page = "" if passage["page"] is None else f"page {passage['page']}"
+    return printable(", ".join(dict.fromkeys(filter(None, (source, passage["document"], path, page, passage["url"])))))
 
 
 def columns(rows: Sequence[Sequence[str]]) -> str:

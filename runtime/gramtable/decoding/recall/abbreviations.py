@@ -6,9 +6,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from gramtable.decoding.recall.answers import Excerpt
-from gramtable.phrases.passages import PassageReader
-from gramtable_schemas.postings import decode_entries
-from gramtable_schemas.words import word_key
+from gramtable.retrieval.passages import PassageReader
 
 _NEAR_TOKENS, _LONG_FORM_TOKENS = 8, 16  # between an abbreviation and its long form, and in the latter
 _MOST_PASSAGES = 12  # an abbreviation that more of them hold is well known, or has many meanings
@@ -21,9 +19,8 @@ class Mention(NamedTuple):
     after: bytes  # the rest of the context
     is_near: bool  # then a long form may still begin
 
-    @property
-    def key(self) -> int:
-        return word_key(self.abbreviation.decode())
+    def key(self, reader: PassageReader) -> int:
+        return reader.analyzer.key(self.abbreviation.decode())
 
 
 def mention_in(pieces: list[bytes]) -> Mention | None:
@@ -35,9 +32,10 @@ def mention_in(pieces: list[bytes]) -> Mention | None:
 
 
 def long_forms_of(mention: Mention, reader: PassageReader) -> list[Excerpt]:
-    ids = decode_entries(reader.entries([mention.key])).passages.values
-    if not 0 < len(ids) <= _MOST_PASSAGES:
+    (term,) = reader.index.terms([mention.key(reader)])
+    if not 0 < term.passages <= _MOST_PASSAGES:
         return []
+    ids, _ = reader.index.postings(term, range(reader.count))
     initials = _BETWEEN_INITIALS.join(bytes([letter]) for letter in mention.abbreviation)
     definition, forms = re.compile(rb"\b((?i:%b)[\w-]*)\s\(%bs?\)" % (initials, mention.abbreviation)), []
     for number, record in zip(ids.tolist(), reader.records(ids), strict=True):

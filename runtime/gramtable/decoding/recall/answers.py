@@ -9,7 +9,7 @@ import numpy as np
 
 from gramtable.decoding.recall.sentences import Question, Sentence, best_sentences
 from gramtable.decoding.recall.spans import spans_of
-from gramtable.phrases.passages import PassageReader
+from gramtable.retrieval.passages import PassageReader
 from gramtable_schemas.arrays import Array
 
 _MOST_SPANS = 24

@@ -13,9 +13,10 @@ from gramtable.decoding.mixing import Offers, mix_logits
 from gramtable.decoding.recall.abbreviations import Mention, begun, long_forms_of, mention_in
 from gramtable.decoding.recall.answers import Answer, Excerpt, answer_to
 from gramtable.decoding.recall.prompts import MARKER, Form, Prompt, prompt_in, without_preamble
-from gramtable.decoding.recall.quotes import Quote, is_ruled_out, quote_in, quoted_by
+from gramtable.decoding.recall.quotes import Quotations, Quote
 from gramtable.decoding.recall.sentences import Question
 from gramtable.decoding.step import Method, Step
+from gramtable.retrieval.passages import PassageReader
 from gramtable_schemas.keys import BOUNDARY
 
 _REMEMBERED = 256  # questions, and abbreviations
@@ -54,18 +55,19 @@ class Recall(Method):
         self._scorer, spellings = passages.scorer(), passages.spellings[:-1][: memory.vocab_size]
         self._tokens = {spelling: token for token, spelling in enumerate(spellings) if spelling}
         self._pieces = {token: spelling.replace(MARKER, b" ") for token, spelling in enumerate(spellings) if spelling}
+        self._quotations = Quotations()
         self._answers: dict[bytes, Answer | None] = {}
         self._long_forms: dict[bytes, list[Excerpt]] = {}
 
     def blocks(self, step: Step) -> list[int]:
-        keys = []
+        keys, passages = list[int](), step.reader.require_passages()
         for _, prompt, quote, mention in step.once(self._read):
             if prompt and prompt.question not in self._answers:
-                keys += _question(prompt.question).posting_keys()
+                keys += _question(prompt.question, passages).terms
             keys += quote.keys if quote else ()
             if mention and mention.abbreviation not in self._long_forms:
-                keys.append(mention.key)
-        return step.reader.require_passages().entry_blocks(keys) if keys else []
+                keys.append(mention.key(passages))
+        return passages.index.blocks_of(keys)
 
     def _read(self, step: Step) -> list[_Reading]:
         readings, spelling, passages = [], self._pieces.get, step.reader.require_passages()
@@ -78,23 +80,19 @@ class Recall(Method):
                 prompt = None  # a long reply is pushing the question out, and each step would ask a shorter one
             if MARKER in pieces:
                 pieces = pieces[len(pieces) - pieces[::-1].index(MARKER) :]
-            if (quote := quote_in(pieces)) and is_ruled_out(quote, passages):
-                quote = None
-            readings.append(_Reading(tokens, prompt, quote, mention_in(pieces)))
+            readings.append(_Reading(tokens, prompt, self._quotations.quote_in(pieces, passages), mention_in(pieces)))
         return readings
 
     def offers(self, step: Step) -> dict[int, Offer]:
         """Finds what the passages offer, by position."""
         readings, passages, offers = step.once(self._read), step.reader.require_passages(), {}
-        entries = iter(passages.entries([key for _, _, quote, _ in readings if quote for key in quote.keys]))
         for position, (tokens, prompt, quote, mention) in enumerate(readings):
-            own = [next(entries) for _ in quote.keys] if quote else []
             if prompt and (answer := self._answer(step, prompt)):
                 if offer := self._reply(step, prompt, answer, tokens):
                     offers[position] = offer
                 if offer or prompt.reply.lstrip().startswith(answer.sentence.text):
                     continue  # or a finished answer would run on as a quotation
-            offer = self._quotation(quoted_by(quote, own, passages)) if quote else None
+            offer = self._quotation(self._quotations.sequels(quote, passages)) if quote else None
             if mention and not offer:
                 offer = self._long_form(step, mention, self._pieces.get(tokens[-1], b""))
             if offer:
@@ -107,7 +105,7 @@ class Recall(Method):
             if len(answers) >= _REMEMBERED:
                 self._answers = answers = {}
             passages, wordings = step.reader.require_passages(), (prompt.question, without_preamble(prompt.question))
-            found = (answer_to(_question(wording), passages, self._scorer) for wording in wordings if wording)
+            found = (answer_to(_question(wording, passages), passages, self._scorer) for wording in wordings if wording)
             answers[prompt.question] = next(filter(None, found), None)
         return answers[prompt.question]
 
@@ -210,8 +208,8 @@ class Recall(Method):
             mix_on_device(logits, arrays)
 
 
-def _question(text: bytes) -> Question:
-    return Question(text.decode(errors="replace"))
+def _question(text: bytes, passages: PassageReader) -> Question:
+    return Question(text.decode(errors="replace"), passages.analyzer)
 
 
 def _offer(odds: float, say: float, choices: list[tuple[int, Excerpt, float]], floor: float = 0) -> Offer | None:

@@ -1,0 +1,70 @@
+"""What the vectors' codes lose, and what reranking costs."""
+
+import random
+from functools import partial
+
+import faiss
+import numpy as np
+import torch
+from transformers import AutoModelForCausalLM
+
+import gramtable
+from benchmarks.parts import Row
+from benchmarks.search.million import PASSAGES, sentences_in
+from benchmarks.search.sets import DEPTH, Setup
+from benchmarks.turns import seconds_in_turns
+from gramtable.retrieval.vectors import RESCORED, proposed
+from gramtable_pipeline.config import EmbedConfig
+from gramtable_pipeline.models.encoder import encode
+from gramtable_pipeline.passages.codes import TRAINING_VECTORS, code_records, trained_index
+from gramtable_schemas.arrays import Array
+from gramtable_schemas.rows import encode_vectors, vector_format
+
+HEADING = ["", "Measured"]
+_EMBEDDED, _AT_ONCE, _RERANKED_QUESTIONS = 100_000, 10_000, 30
+_READER = "HuggingFaceTB/SmolLM2-360M-Instruct"
+
+
+def _kept(label: str, vectors: Array, queries: Array) -> Row:
+    row_format = vector_format("float16", vectors.shape[1])
+    empty = faiss.serialize_index(trained_index(vectors[:: len(vectors) // TRAINING_VECTORS]))
+    records = code_records(empty, encode_vectors(vectors, row_format), row_format)
+    shards, shares = [faiss.deserialize_index(records.run(number)) for number in range(len(records.lengths))], []
+    for query, exact in zip(queries, faiss.knn(queries, vectors, DEPTH, faiss.METRIC_INNER_PRODUCT)[1], strict=True):
+        shares.append(np.isin(exact, proposed(shards, query, RESCORED, range(len(vectors)))).mean())
+    return [label, f"{np.mean(shares):.1%} of the exact ten, in {len(records.values) / len(vectors):.1f} bytes each"]
+
+
+def codes(setup: Setup) -> list[Row]:
+    """A million take too long to embed on a CPU, so the rest are blends of two real vectors."""
+    if not (kept := setup.out / "sentence-vectors.npy").exists():
+        texts = random.Random(0).sample(sentences_in(setup), _EMBEDDED)
+        parts = (texts[first : first + _AT_ONCE] for first in range(0, _EMBEDDED, _AT_ONCE))
+        np.save(kept, np.concatenate([encode(EmbedConfig(), part, "cpu") for part in parts]))
+    real, queries = np.load(kept), encode(EmbedConfig(), [own["question"] for own in setup.questions("nq")], "cpu")
+    first, second = np.random.default_rng(0).integers(len(real), size=(2, PASSAGES - len(real)))
+    faiss.normalize_L2(blends := real[first] + real[second] / 2)
+    return [
+        _kept(f"Codes of {len(real):,} sentences", real, queries),
+        _kept("Codes of those and of blends, a million in all", np.concatenate([real, blends]), queries),
+    ]
+
+
+@torch.inference_mode()
+def reranking(setup: Setup) -> list[Row]:
+    """The model reads each question's best passage alone, in the precision of its checkpoint, which is the faster."""
+    model, rows = AutoModelForCausalLM.from_pretrained(_READER, dtype="bfloat16"), []
+    for name in ("nq", "aws"):
+        questions = [own["question"] for own in setup.questions(name)[:_RERANKED_QUESTIONS]]
+        with gramtable.open(setup.built(name)) as table:
+            search = partial(table.search, k=1, by="reranked")
+            best = [torch.tensor([search(question)[0].tokens]) for question in questions]
+            contenders = (
+                lambda: list(map(search, questions)),  # noqa: B023
+                lambda: [model(ids, logits_to_keep=1) for ids in best],  # noqa: B023
+            )
+            ours, reading = (1000 * np.median(own) / len(questions) for own in seconds_in_turns(contenders, 3))
+        rows.append(
+            [f"A reranked query on `{name}`", f"{ours:.0f} ms, {ours / reading:.2f} of reading ({reading:.0f} ms)"]
+        )
+    return rows

@@ -1,0 +1,1 @@
+"""The only search: passages, their word index and vectors, fusion and reranking."""

@@ -1,0 +1,78 @@
+"""Reads a table's passages."""
+
+from bisect import bisect_left, bisect_right
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from gramtable.retrieval.postings import WordIndex
+from gramtable.storage.generation import Generation
+from gramtable.storage.stores import RecordStore
+from gramtable.storage.tiers import Tiers
+from gramtable_schemas.arrays import Array
+from gramtable_schemas.keys import BOUNDARY
+from gramtable_schemas.passages import PassageRecord, decode_passage, decode_scorer, decode_spellings, spell
+from gramtable_schemas.words import Analyzer
+
+
+@dataclass(frozen=True)
+class Passage:
+    """A part of one document. `source` is its file, `document` its ID, and `section` the headings above it."""
+
+    text: str
+    tokens: tuple[int, ...]
+    score: float
+    source: str
+    document: str
+    title: str
+    id: str = ""
+    section: tuple[str, ...] = ()
+    page: int | None = None
+    url: str | None = None
+
+
+class PassageReader:
+    """Passages are numbered in the order of their sources."""
+
+    def __init__(self, generation: Generation, tiers: Tiers) -> None:
+        manifest = generation.manifest
+        assert manifest.retrieval
+        assert manifest.tokenizer
+        self.generation, self.tiers, self.retrieval = generation, tiers, manifest.retrieval
+        self._store, self._vocab_size = (
+            RecordStore(manifest.stores["passages"], tiers.disk),
+            manifest.tokenizer.vocab_size,
+        )
+        self.count, self.analyzer = len(self._store), Analyzer(self.retrieval.languages, self.retrieval.stop_words)
+        self.index = WordIndex(RecordStore(manifest.stores["postings"], tiers.disk), tiers, self.count)
+
+    @cached_property
+    def spellings(self) -> list[bytes]:
+        return decode_spellings(self.generation.read(self.generation.manifest.files["spellings"]))
+
+    def scorer(self) -> dict[str, Array] | None:
+        """Reads the network that scores answers. A corpus with no sentences has none."""
+        file = self.generation.manifest.files.get("recall")
+        return decode_scorer(self.generation.read(file)) if file else None
+
+    def records(self, numbers: Array) -> list[PassageRecord]:
+        return [decode_passage(record, self._vocab_size) for record in self._store.read(numbers, self.tiers).to_bytes()]
+
+    def under(self, prefix: str | None) -> range:
+        """Finds the passages whose source starts with a prefix."""
+        numbers = range(self.count)
+        if not prefix:
+            return numbers
+
+        def start_of_source(number: int) -> str:
+            return self.records(np.array([number]))[0].origin.source[: len(prefix)]
+
+        first = bisect_left(numbers, prefix, key=start_of_source)
+        return numbers[first : bisect_right(numbers, prefix, first, key=start_of_source)]
+
+    def passage(self, record: PassageRecord, score: float) -> Passage:
+        text, tokens = spell(record.tokens, self.spellings).strip(), record.tokens[record.tokens != BOUNDARY]
+        source, document, title, section, page, url, *_ = record.origin
+        where = source, document, title, f"{record.key:016x}", tuple(section), page, url
+        return Passage(text, tuple(tokens.tolist()), score, *where)

@@ -1,0 +1,158 @@
+"""Searches passages by words, by meaning, by both, or by both and then a cross-encoder."""
+
+from collections.abc import Set
+from functools import cached_property, partial
+from numbers import Integral
+from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
+
+import numpy as np
+
+from gramtable.extras import needs_extra
+from gramtable.retrieval.bm25 import WordQuery
+from gramtable.retrieval.passages import Passage, PassageReader
+from gramtable.retrieval.repeats import Hit, Ranking, hits_of, without_crowding
+from gramtable.retrieval.vectors import PassageVectors
+from gramtable.storage.vector_index import top_k
+from gramtable_schemas.arrays import Array
+from gramtable_schemas.errors import Error
+
+if TYPE_CHECKING:
+    from gramtable.retrieval.models import Encoder, Reranker
+
+By = Literal["words", "meaning", "both", "reranked"]
+
+RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
+LONGEST_QUERY = 10_000  # characters
+_FUSED, _WORD_SHARE = 100, 0.4  # passages from each ranking, and BM25's part in their fused score
+_RERANKED, _FIRST_STAGE_WEIGHT = 8, 4.0  # the latter is in the reranker's logits
+_SAMPLED_FOR_LANGUAGE = 3
+
+
+class SearchModels(NamedTuple):
+    encoder: str | None = None  # where the table's own is, if it has moved
+    reranker: str | None = None
+
+
+class Found(NamedTuple):
+    passages: list[Passage]
+    by: By  # it is less than was asked for where a model can't read the passages' language
+
+
+class Searcher:
+    """Loads each model when it is first needed."""
+
+    def __init__(self, reader: PassageReader, models: SearchModels) -> None:
+        self._reader, self._table = reader, reader.generation.folder.parent
+        self.has_vectors = reader.retrieval.vectors is not None
+        self._encoder_name, self._reranker_name = (
+            models.encoder or reader.retrieval.encoder,
+            models.reranker or RERANKER,
+        )
+
+    @cached_property
+    def _vectors(self) -> PassageVectors:
+        if not self.has_vectors:
+            raise Error(
+                f"{self._table} has no passage vectors. Build it with --set recall.vectors=true, "
+                "or search by words or reranked."
+            )
+        return PassageVectors(self._reader)
+
+    @cached_property
+    def _encoder(self) -> "Encoder":
+        first, reader = self._vectors.rows(np.array([0]))[0], self._reader
+        with needs_extra("search", "Searching by meaning"):
+            from gramtable.retrieval.models import cached_encoder
+        encoder, text = (
+            cached_encoder(str(self._encoder_name)),
+            reader.records(np.array([0]))[0].rendered(reader.spellings),
+        )
+        encoder.check(text, first, self._table, reader.retrieval.encoder)
+        return encoder
+
+    @cached_property
+    def _reranker(self) -> "Reranker":
+        with needs_extra("search", "Reranking"):
+            from gramtable.retrieval.models import cached_reranker
+        return cached_reranker(self._reranker_name)
+
+    def best_way(self) -> tuple[By, str]:
+        """Returns the best search whose models can be loaded, and what keeps it from a better one."""
+        by: By = "words"
+        try:
+            if self.has_vectors and self._encoder:
+                by = "both"
+            _ = self._reranker
+        except Error as error:
+            if type(error) is not Error:  # damage is never passed over
+                raise
+            return by, str(error)
+        return "reranked", ""
+
+    def search(self, text: str, k: int, under: str | None, by: By) -> Found:
+        _check(text, k, under, by)
+        text, k, reader = text.encode(errors="replace").decode(), min(int(k), self._reader.count), self._reader
+        has_meaning = by in ("meaning", "both") or (by == "reranked" and self.has_vectors)
+        encoder, reranker = self._encoder if has_meaning else None, self._reranker if by == "reranked" else None
+        within, weights = reader.under(under), reader.analyzer.query(text)
+        if not within or not weights:
+            return Found([], by)
+        words = WordQuery(reader.index, weights)
+        ranking: Ranking = partial(words.best, within=within)
+        if by in ("both", "reranked") and (sample := self._sample(text, ranking)):
+            encoder, reranker = (model if model and model.reads(sample) else None for model in (encoder, reranker))  # type: ignore[assignment]
+        if encoder and by == "meaning":
+            ranking = partial(self._vectors.nearest, encoder.vector(text), within=within)
+        elif encoder:
+            ranking = partial(self._fused, words, encoder.vector(text), within)
+        keys = weights.keys() - reader.analyzer.stop_keys
+        if reranker:
+            hits = self._reranked(text, keys, ranking, k)
+        else:
+            hits = without_crowding(reader, ranking, keys, k)
+            by = "meaning" if by == "meaning" else "both" if encoder else "words"
+        return Found([reader.passage(hit.record, hit.score) for hit in hits], by)
+
+    def _sample(self, text: str, ranking: Ranking) -> str:
+        """Returns text that tells a search's language. A query alone is too short for that."""
+        hits = hits_of(self._reader, *ranking(_SAMPLED_FOR_LANGUAGE))
+        return "".join(f"{text}\n{hit.record.rendered(self._reader.spellings)}\n" for hit in hits)
+
+    def _fused(self, words: WordQuery, vector: Array, within: range, k: int) -> tuple[Array, Array]:
+        """Gives the best of each ranking both scores, scaled so that its first has 1 and its hundredth 0."""
+        depth = max(k, _FUSED)
+        (by_words, bm25), (by_meaning, cosines) = (
+            words.best(depth, within),
+            self._vectors.nearest(vector, depth, within),
+        )
+        numbers = np.union1d(by_words, by_meaning)
+        scores = _WORD_SHARE * _scaled(words.scores(numbers), np.append(bm25, np.zeros(_FUSED)))
+        return top_k(numbers, scores + (1 - _WORD_SHARE) * _scaled(self._vectors.cosines(vector, numbers), cosines), k)
+
+    def _reranked(self, text: str, keys: Set[int], ranking: Ranking, k: int) -> list[Hit]:
+        """Orders the first few again, by the reranker's logit less a part of what they trailed the first by."""
+        if not (hits := without_crowding(self._reader, ranking, keys, max(k, _RERANKED))):
+            return []
+        logits = self._reranker.logits(text, [hit.record.rendered(self._reader.spellings) for hit in hits[:_RERANKED]])
+        behind = np.array([1 - hit.score / (hits[0].score or 1) for hit in hits])
+        scores = np.append(logits, np.full(len(hits) - len(logits), logits.min())) - _FIRST_STAGE_WEIGHT * behind
+        order = [*np.argsort(-scores[:_RERANKED], kind="stable"), *range(_RERANKED, len(hits))]
+        return [hits[place]._replace(score=float(scores[place])) for place in order[:k]]
+
+
+def _scaled(scores: Array, best: Array) -> Array:
+    lowest = best[:_FUSED][-1]
+    return np.asarray((scores - lowest) / (best[0] - lowest or 1))
+
+
+def _check(text: object, k: object, under: object, by: object) -> None:
+    if not isinstance(text, str):
+        raise Error(f"search takes one text, not {type(text).__name__}.")
+    if len(text) > LONGEST_QUERY:
+        raise Error(f"A query may have {LONGEST_QUERY:,} characters, and this has {len(text):,}. Search for a part.")
+    if not isinstance(k, Integral) or isinstance(k, bool) or k < 1:
+        raise Error(f"k must be a whole number above 0, not {k!r}.")
+    if not isinstance(under, str | None):
+        raise Error(f"under must be text that a passage's source starts with, such as 'guide/', not {under!r}.")
+    if not isinstance(by, str) or by not in get_args(By):
+        raise Error(f"by must be one of {', '.join(get_args(By))}, not {by!r}.")
