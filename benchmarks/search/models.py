@@ -2,6 +2,7 @@
 
 import random
 from functools import partial
+from typing import Any
 
 import faiss
 import numpy as np
@@ -12,7 +13,7 @@ import gramtable
 from benchmarks.parts import Row
 from benchmarks.search.million import PASSAGES, sentences_in
 from benchmarks.search.sets import DEPTH, Setup
-from benchmarks.turns import seconds_in_turns
+from benchmarks.turns import median_milliseconds
 from gramtable.retrieval.vectors import RESCORED, proposed
 from gramtable_pipeline.config import EmbedConfig
 from gramtable_pipeline.models.encoder import encode
@@ -21,7 +22,7 @@ from gramtable_schemas.arrays import Array
 from gramtable_schemas.rows import encode_vectors, vector_format
 
 HEADING = ["", "Measured"]
-_EMBEDDED, _AT_ONCE, _RERANKED_QUESTIONS = 100_000, 10_000, 30
+_EMBEDDED, _AT_ONCE, _RERANKED_QUESTIONS = 100_000, 10_000, 20
 _READER = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
 
@@ -52,19 +53,25 @@ def codes(setup: Setup) -> list[Row]:
 
 @torch.inference_mode()
 def reranking(setup: Setup) -> list[Row]:
-    """The model reads each question's best passage alone, in the precision of its checkpoint, which is the faster."""
-    model, rows = AutoModelForCausalLM.from_pretrained(_READER, dtype="bfloat16"), []
-    for name in ("nq", "aws"):
+    """The model reads each question's best passage alone."""
+    models = {dtype: AutoModelForCausalLM.from_pretrained(_READER, dtype=dtype) for dtype in ("float32", "bfloat16")}
+
+    def row(name: str) -> Row:
         questions = [own["question"] for own in setup.questions(name)[:_RERANKED_QUESTIONS]]
         with gramtable.open(setup.built(name)) as table:
-            search = partial(table.search, k=1, by="reranked")
-            best = [torch.tensor([search(question)[0].tokens]) for question in questions]
-            contenders = (
-                lambda: list(map(search, questions)),  # noqa: B023
-                lambda: [model(ids, logits_to_keep=1) for ids in best],  # noqa: B023
-            )
-            ours, reading = (1000 * np.median(own) / len(questions) for own in seconds_in_turns(contenders, 3))
-        rows.append(
-            [f"A reranked query on `{name}`", f"{ours:.0f} ms, {ours / reading:.2f} of reading ({reading:.0f} ms)"]
+
+            def search() -> list[gramtable.Passage]:
+                return [table.search(question, 1, by="reranked")[0] for question in questions]
+
+            def read(model: Any) -> object:
+                return [model(torch.tensor([passage.tokens]), logits_to_keep=1) for passage in best]
+
+            best, contenders = search(), [search, *(partial(read, model) for model in models.values())]
+            ours, *readings = (time / len(questions) for time in median_milliseconds(contenders, 2))
+        shares = (
+            f"{ours / time:.2f} of reading in {dtype} ({time:.0f} ms)"
+            for dtype, time in zip(models, readings, strict=True)
         )
-    return rows
+        return [f"A reranked query on `{name}`", f"{ours:.0f} ms: {', and '.join(shares)}"]
+
+    return [row("nq"), row("aws")]

@@ -123,6 +123,9 @@ class RecallConfig:
         if unknown := [language for language in self.languages if not has_stemmer(language)]:
             raise Error(f"recall.languages has '{unknown[0]}', which Snowball has no stemmer for. Give one such as de.")
 
+    def embeds(self, tokens: int) -> bool:
+        return self.enabled and (tokens <= AUTO_EMBEDDED_TOKENS if self.vectors == "auto" else self.vectors == "true")
+
 
 @dataclass(frozen=True)
 class CalibrateConfig:

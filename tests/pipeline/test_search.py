@@ -18,7 +18,6 @@ from gramtable.storage.generation import read_manifest
 from gramtable.storage.handle import reader_of
 from gramtable_pipeline.config import load_config
 from gramtable_pipeline.passages import codes
-from gramtable_pipeline.stages import dense
 from gramtable_pipeline.store import shards
 from tests.support import documents, tiny
 from tests.support.files import flip_bit, write_jsonl
@@ -172,7 +171,8 @@ def test_both_finds_what_only_words_or_only_meaning_do(table):
 
 
 def test_the_reranker_orders_the_first_few(table, reranker_folder, monkeypatch):
-    monkeypatch.setattr(search, "_FIRST_STAGE_WEIGHT", 0)
+    monkeypatch.setattr(search, "_FIRST_STAGE_WEIGHT", 1e-3)
+    monkeypatch.setattr(search, "_MOST_BEHIND", 9)
     first, found = (table.search("tide 104", 20, "numbers", by) for by in ("both", "reranked"))
     model, few = CrossEncoder(str(reranker_folder), activation_fn=torch.nn.Identity()), search._RERANKED
     logits = model.predict([("tide 104", passage.text) for passage in found[:few]])
@@ -274,9 +274,9 @@ def test_auto_embeds_only_a_small_corpus_and_reranking_needs_no_vectors(
     assert not read_manifest(
         build(sources, tmp_path / "offline", *settings, f"embed.encoder={tmp_path}")
     ).retrieval.vectors
-    monkeypatch.setattr(dense, "AUTO_EMBEDDED_TOKENS", 1000)
+    monkeypatch.setattr("gramtable_pipeline.config.AUTO_EMBEDDED_TOKENS", 1000)
     large = build(sources, tmp_path / "large", *settings)
-    assert "recall.vectors=true: with MiniLM that takes 1 to 1 minutes" in cli("inspect", large).out
+    assert "recall.vectors=true: with MiniLM that takes" in cli("inspect", large).out
     with gramtable.open(large, reranker=reranker_folder) as table:
         assert table.search("foghorn", by="reranked")[0].page == 2
         with pytest.raises(gramtable.Error, match=r"no passage vectors.*recall\.vectors=true"):

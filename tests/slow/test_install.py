@@ -29,10 +29,11 @@ def test_the_base_package_reads_and_the_build_extra_builds(
 
     run(pip, "install", f"gramtable @ {url}", cwd=tmp_path)
     installed = {line.split("==")[0].split(" @")[0] for line in run(pip, "freeze", cwd=tmp_path).splitlines()}
-    assert installed == {"gramtable", "lmdb", "numpy", "xxhash", "zstandard"}
+    assert installed == {"gramtable", "lmdb", "numpy", "PyStemmer", "xxhash", "zstandard"}
     program = f"import gramtable; print(gramtable.open({str(table_folder)!r}).phrase(700))"
     assert run(python, "-c", program, cwd=tmp_path).strip() == str(table.phrase(700))
     assert "is whole" in run(command, "verify", table_folder, cwd=tmp_path)
+    assert "1874" in run(command, "search", table_folder.with_name("passage-table"), "lighthouses", cwd=tmp_path)
 
     run(pip, "install", "torch==2.13.0", cwd=tmp_path)
     run(pip, "install", f"gramtable[build] @ {url}", cwd=tmp_path)

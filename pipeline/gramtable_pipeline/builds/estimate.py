@@ -38,10 +38,11 @@ T = TypeVar("T")
 
 _SAMPLE_CHARACTERS = 12 << 20
 _SAMPLED_PHRASES, _SAMPLED_TOKENS = 1024, 256
+_SAMPLED_PASSAGES, _PASSAGE_CHARACTERS, _CHARACTERS_PER_TOKEN = 32, 800, 4.4
 _MOST_BEND = 0.02  # by which the exponent of growth falls with each doubling of the text
 # From the builds in docs/benchmarks.md.
 _TABLE_BYTES_PER_ENTRY, _WORK_BYTES_PER_ENTRY, _WORK_BYTES_PER_TOKEN = 59, 40, 7
-_RECALL_BYTES_PER_TOKEN = 6
+_RECALL_BYTES_PER_TOKEN, _VECTOR_BYTES_PER_TOKEN = 6, 4
 # Times are of a machine that sorts the probe in so many seconds.
 _PROBE_NUMBERS, _PROBE_SECONDS = 1 << 21, 0.3
 _STARTING_SECONDS, _ENCODER_LOADING_SECONDS, _SAMPLING_SECONDS = 22, 14, 20
@@ -75,6 +76,7 @@ def estimate(config: Config, sources: list[Source]) -> dict[str, Any]:
         )
         vectors = min(config.embed.max_vectors, entries)
         row_bytes, per_vector = _embedding(config, phrases) if vectors else (0, 0)
+        dense = _dense(config, texts, tokens)
         calibration = _calibration(config, stream, len(texts) * scale)
         activity.result = f"{1 / scale:.1%} of the text"
 
@@ -84,7 +86,7 @@ def estimate(config: Config, sources: list[Source]) -> dict[str, Any]:
     core_seconds = sum(sample.seconds for sample in samples) + scale * tokenizing
     core_seconds += slowness * (tokens * per_token + mined * _SECONDS_PER_ENTRY)
     on_driver = _STARTING_SECONDS + has_recall * np.interp(tokens, _RECALL_FIT_TOKENS, _RECALL_FIT_SECONDS)
-    recall_bytes = tokens * _RECALL_BYTES_PER_TOKEN * has_recall
+    recall_bytes = tokens * (_RECALL_BYTES_PER_TOKEN * has_recall + _VECTOR_BYTES_PER_TOKEN * bool(dense))
     return {
         "documents": round(len(texts) * scale),
         "tokens": tokens,
@@ -99,6 +101,7 @@ def estimate(config: Config, sources: list[Source]) -> dict[str, Any]:
         "seconds": {
             "spark": round(slowness * on_driver + core_seconds / local_cores()),
             "embed": round(vectors and slowness * _ENCODER_LOADING_SECONDS + vectors * per_vector),
+            "dense": round(dense and slowness * _ENCODER_LOADING_SECONDS * (not vectors) + dense),
             "calibrate": round(calibration and slowness * _SAMPLING_SECONDS + calibration),
         },
     }
@@ -159,6 +162,17 @@ def _embedding(config: Config, pieces: list[str]) -> tuple[int, float]:
     encoder.encode(config.embed, phrases[:1], device)
     vectors, seconds = _timed(lambda: encoder.encode(config.embed, phrases, device))
     return vector_format(config.embed.dtype, vectors.shape[1]).row_bytes, seconds / len(phrases)
+
+
+def _dense(config: Config, texts: list[str], tokens: int) -> float:
+    """Measures the seconds that embedding the passages would take."""
+    if not config.recall.embeds(tokens):
+        return 0
+    joined, device = " ".join(texts)[: _SAMPLED_PASSAGES * _PASSAGE_CHARACTERS], chosen_device(config.device)
+    passages = [joined[first : first + _PASSAGE_CHARACTERS] for first in range(0, len(joined), _PASSAGE_CHARACTERS)]
+    encoder.encode(config.embed, passages[:1], device)
+    _, seconds = _timed(lambda: encoder.encode(config.embed, passages, device))
+    return seconds * tokens * _CHARACTERS_PER_TOKEN / len(joined)
 
 
 @torch.no_grad()

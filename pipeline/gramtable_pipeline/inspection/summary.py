@@ -91,8 +91,8 @@ def _search(manifest: Manifest) -> str:
         return f"{words}, and by meaning, with {retrieval.encoder}"
     counts = manifest.counts["passages"]
     tokens = counts.get("tokens") or manifest.counts["select"]["tokens"]
-    least, most = (math.ceil(tokens / 60 / rate) for rate in EMBEDDED_TOKENS_PER_SECOND)
-    cost = f"{least:,} to {most:,} minutes of one CPU core and {format_size(counts['passages'] * VECTOR_BYTES)}"
+    minutes = dict.fromkeys(f"{math.ceil(tokens / 60 / rate):,}" for rate in EMBEDDED_TOKENS_PER_SECOND)
+    cost = f"{' to '.join(minutes)} min of one CPU core and {format_size(counts['passages'] * VECTOR_BYTES)}"
     return f"{words}. To search by meaning too, build with --set recall.vectors=true: with MiniLM that takes {cost}."
 
 

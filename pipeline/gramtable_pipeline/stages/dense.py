@@ -42,7 +42,7 @@ def _encoder_version(build: Build) -> list[str] | str | None:
 
 
 def _reason_to_skip(context: Context) -> str:
-    if context.config.recall.vectors == "auto" and context.counts("passages")["tokens"] > AUTO_EMBEDDED_TOKENS:
+    if not context.config.recall.embeds(context.counts("passages")["tokens"]):
         return f"recall.vectors=auto embeds at most {AUTO_EMBEDDED_TOKENS:,} tokens"
     return "" if context.external else f"the encoder '{context.config.embed.encoder}' can't be loaded"
 
@@ -95,7 +95,7 @@ STAGE = Stage(
     inputs=("passages",),
     settings=("embed.encoder", "embed.dtype", "embed.precision"),
     external=_encoder_version,
-    enabled=lambda config: config.recall.enabled and config.recall.vectors != "false",
+    enabled=lambda config: config.recall.embeds(0),
     reason_to_skip=_reason_to_skip,
     steps=("encoding passages",),
     run=_embed,

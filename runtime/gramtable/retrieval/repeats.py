@@ -1,7 +1,7 @@
 """Keeps passages that repeat or overlap a better one out of the first hits."""
 
 from collections.abc import Callable, Iterator, Set
-from itertools import chain, compress, filterfalse
+from itertools import chain, compress, filterfalse, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +14,8 @@ from gramtable_schemas.words import words_in
 Ranking = Callable[[int], tuple[Array, Array]]  # gives the numbers and scores of so many passages, the best first
 
 _SHINGLE_WORDS, _NEW_SHARE = 8, 0.55
-_SPARE, _COMPARED = 6, 1000  # passages that are ranked at first beyond those asked for, and at most for repeats
+_FIRST_HITS = 8
+_SPARE, _COMPARED = 4, 1000  # passages that are ranked at first beyond those asked for, and at most for repeats
 
 
 class Hit(NamedTuple):
@@ -28,7 +29,7 @@ def hits_of(reader: PassageReader, numbers: Array, scores: Array) -> list[Hit]:
 
 
 def without_crowding(reader: PassageReader, ranking: Ranking, keys: Set[int], k: int) -> list[Hit]:
-    """Returns the best `k`, where a repeat comes after the other passages of the first thousand.
+    """Returns the best `k`, where a repeat comes after the first eight other passages.
 
     A repeat has about half its words or more in runs that better passages have, and none of the query's `keys` in the
     rest, or in a heading of its own.
@@ -46,11 +47,9 @@ def without_crowding(reader: PassageReader, ranking: Ranking, keys: Set[int], k:
             hits.append(hit)
             seen.update(shingles)
             seen_labels.update(labels)
-        if len(hits) == k:
-            return hits
-        if len(hits) + len(repeats) == _COMPARED:
+        if len(hits) == min(k, _FIRST_HITS) or len(hits) + len(repeats) == _COMPARED:
             break
-    return [*hits, *repeats, *(ranked if k > _COMPARED else ())][:k]
+    return list(islice(chain(hits, repeats, ranked), k))
 
 
 def _in_turn(reader: PassageReader, ranking: Ranking, k: int) -> Iterator[Hit]:

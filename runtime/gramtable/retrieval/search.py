@@ -24,7 +24,8 @@ By = Literal["words", "meaning", "both", "reranked"]
 RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 LONGEST_QUERY = 10_000  # characters
 _FUSED, _WORD_SHARE = 100, 0.4  # passages from each ranking, and BM25's part in their fused score
-_RERANKED, _FIRST_STAGE_WEIGHT = 8, 4.0  # the latter is in the reranker's logits
+_RERANKED, _MOST_BEHIND = 8, 0.5  # a passage with under half the best score seldom wins, and is not worth reading
+_FIRST_STAGE_WEIGHT, _UNREAD_LOGIT = 3.0, -12.0
 _SAMPLED_FOR_LANGUAGE = 3
 
 
@@ -130,14 +131,15 @@ class Searcher:
         return top_k(numbers, scores + (1 - _WORD_SHARE) * _scaled(self._vectors.cosines(vector, numbers), cosines), k)
 
     def _reranked(self, text: str, keys: Set[int], ranking: Ranking, k: int) -> list[Hit]:
-        """Orders the first few again, by the reranker's logit less a part of what they trailed the first by."""
+        """Orders the contenders again, by the reranker's logit less a part of what they trailed the first by."""
         if not (hits := without_crowding(self._reader, ranking, keys, max(k, _RERANKED))):
             return []
-        logits = self._reranker.logits(text, [hit.record.rendered(self._reader.spellings) for hit in hits[:_RERANKED]])
-        behind = np.array([1 - hit.score / (hits[0].score or 1) for hit in hits])
-        scores = np.append(logits, np.full(len(hits) - len(logits), logits.min())) - _FIRST_STAGE_WEIGHT * behind
-        order = [*np.argsort(-scores[:_RERANKED], kind="stable"), *range(_RERANKED, len(hits))]
-        return [hits[place]._replace(score=float(scores[place])) for place in order[:k]]
+        behind = np.maximum.accumulate([1 - hit.score / (hits[0].score or 1) for hit in hits])
+        contenders = hits[: np.count_nonzero(behind[:_RERANKED] <= _MOST_BEHIND)] or hits[:1]
+        logits = self._reranker.logits(text, [hit.record.rendered(self._reader.spellings) for hit in contenders])
+        scores = np.append(logits, [logits.min(initial=_UNREAD_LOGIT)] * (len(hits) - len(logits)))
+        scores -= _FIRST_STAGE_WEIGHT * behind
+        return [hits[place]._replace(score=float(scores[place])) for place in np.argsort(-scores, kind="stable")[:k]]
 
 
 def _scaled(scores: Array, best: Array) -> Array:
