@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import struct
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
@@ -18,6 +19,7 @@ from gramtable_schemas.markup import plain
 PASSAGE_TOKENS = 320
 GAP_SPELLING = "…".encode()
 
+_PIECE_OR_HASH = re.compile(r"#[0-9a-f]+\Z")
 _SIZES = struct.Struct("<HH")
 
 
@@ -39,7 +41,7 @@ class Origin(NamedTuple):
 
     def labels(self) -> list[str]:
         """Lists all that is searched beside a passage's text. An ID counts if it is a path, whose words tell much."""
-        name = self.document.partition("#")[0]
+        name = _PIECE_OR_HASH.sub("", self.document)
         path = name if "/" in name or self.source.rpartition("/")[2] == name else None
         page = None if self.page is None else f"page {self.page}"
         return list(dict.fromkeys(filter(None, (*self.headings(), path, self.url, page))))

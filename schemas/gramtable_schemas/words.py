@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from functools import lru_cache
 from itertools import pairwise
 
@@ -63,19 +63,21 @@ class Analyzer:
 
     def stem(self, word: str) -> str:
         """Drops a word's case, accents and ending."""
-        if not word.isascii():
-            word = unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFKD", word)))
-        word = word.casefold().translate(_STROKES)
+        word = word.casefold() if word.isascii() else unicodedata.normalize("NFKC", word).casefold()
         for stemmer in self._stemmers:
             word = stemmer.stemWord(word)
-        return word
+        return _unaccented(word)
 
     def _key(self, word: str) -> int:
         return xxhash.xxh3_64_intdigest(self.stem(word).encode())
 
     def uncached_keys(self, chunk: str) -> tuple[int, ...]:
         """Returns the terms of what stands between two spaces. They never depend on the text around it."""
-        return tuple(self.key(word) for word, _ in forms_in(chunk))
+        return tuple(key for word, _ in forms_in(chunk) for key in self._keys_of_word(word))
+
+    def _keys_of_word(self, word: str) -> Set[int]:
+        """A stemmer needs a word's accents, so the word may have another stem where they were not typed."""
+        return {self.key(word), self.key(_unaccented(word))}
 
     def keys(self, text: str) -> list[int]:
         return [key for chunk in text.split() for key in self.chunk_keys(chunk)]
@@ -85,8 +87,15 @@ class Analyzer:
         weights = defaultdict[int, float](float)
         for word, weight in forms_in(text):
             is_stop_word = word.lower() in self._stop_words and not (len(word) > 1 and word.isupper())
-            weights[self.key(word)] += weight * (_STOP_WORD_WEIGHT if is_stop_word else 1)
+            for key in (keys := self._keys_of_word(word)):
+                weights[key] += weight * (_STOP_WORD_WEIGHT if is_stop_word else 1) / len(keys)
         return weights
+
+
+def _unaccented(word: str) -> str:
+    if word.isascii():
+        return word
+    return unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFD", word))).translate(_STROKES)
 
 
 def forms_in(text: str) -> Iterator[tuple[str, float]]:
@@ -94,9 +103,9 @@ def forms_in(text: str) -> Iterator[tuple[str, float]]:
 
     `QX-310` also gives `QX310`, `getUser` gives `get` and `User`, and unspaced text gives its pairs of characters.
     """
-    if not text.isascii():
+    if not (text := unescaped(text)).isascii():
         text = unicodedata.normalize("NFKC", _INVISIBLE.sub("", text))
-    for unspaced, compound, sign in _COMPOUND.findall(_UNSAID.sub("", unescaped(text))):
+    for unspaced, compound, sign in _COMPOUND.findall(_UNSAID.sub("", text)):
         if unspaced:
             yield from ((character, 1) for character in unspaced)
             yield from ((first + second, 1) for first, second in pairwise(unspaced))

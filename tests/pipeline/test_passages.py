@@ -75,6 +75,7 @@ def test_words(text, stems):
         ("パス", "ﾊﾟｽは", "バスは"),
         ("ハ\u309aス", "パスは", "バスとハス"),
         ("京都", "京都に", "都の東京"),
+        ("Kestrel cafe", "Kes&shy;trel caf&eacute;", "Kestrel"),
         ("мой", "мой", "мои"),
         ("Stacey", "Stacey’s", "Tracey's"),  # noqa: RUF001
     ],
@@ -97,8 +98,16 @@ def test_words_are_stemmed_for_the_languages_of_the_corpus():
     assert Analyzer(["de", "en"]).keys("Häuser running") == Analyzer(["de", "en"]).keys("Haus runs")
 
 
+def test_a_stemmer_sees_accents_and_a_query_needs_none():
+    portuguese = Analyzer(["pt"])
+    assert all(
+        portuguese.query(typed).keys() & portuguese.keys("informação") for typed in ("informações", "informacao")
+    )
+
+
 def test_markup_is_dropped_and_what_only_looks_like_it_is_kept():
     assert plain('**Get\\-Item**<a name="x"></a> [`a_b`](http://c) &amp; {#d}') == "Get-Item a_b & "
+    assert plain("[Jay](https://example.org/Jay_(bird)) and _its nest_") == "Jay and its nest"
     assert plain(text := "List<String> a*b*c 2 * 3 * 4 a <b and c> __init__ R&D;") == text
 
 
@@ -189,6 +198,16 @@ def test_underlined_headings_crlf_and_what_is_no_heading():
     assert [cut.section for cut in cuts_of("a = 1\n# Add one\na += 1\n", is_code=True)] == [()]
 
 
+@pytest.mark.parametrize(
+    "between", ["- ```sh\n  # run\n  ```\n", "> ```\n> a\n> ```\n", "<!--\n## Old\n-->\n", "Care\n~~~~\n\nWipe it.\n"]
+)
+def test_no_odd_block_hides_or_adds_a_heading(between):
+    link = f"[Osprey](https://example.org/{'x' * 400})"
+    cuts = cuts_of(f"---\n\n## Kestrel\n\n{between}\nThree years.\n\n## {link}\n\nSix years.\n")
+    assert cuts[0].tokens.startswith("---\n\n## Kestrel")
+    assert [cut.section[0] for cut in cuts if "years" in cut.tokens] == ["Kestrel", "Osprey"]
+
+
 def test_what_is_too_long_to_stay_whole_is_cut_under_its_header():
     wide = "| " + " | ".join(f"Column{n}" for n in range(40)) + " |\n" + "|---" * 40 + "|\n"
     for header in (HEADER, wide):
@@ -206,11 +225,12 @@ def test_a_passage_has_the_page_on_which_it_starts_and_a_sentence_runs_over_a_pa
         ("Four.", 7),
         ("Five.", 8),
     ]
+    assert [(cut.tokens, cut.page) for cut in cuts_of("One.\n\f# Two", page=1)] == [("One.\n\f", 1), ("# Two", 2)]
     assert [cut.page for cut in cuts_of("One.\fTwo.")] == [None]
 
 
 @pytest.mark.parametrize(
-    "unit", ["|", "|\n", "a|\n-|\n", "# a\n", "```\n", "`", "[", "*a", " ", "\n", "\f", "a-", "<a b="]
+    "unit", ["|", "|\n", "a|\n-|\n", "# a\n", "```\n", "`", "[", "*a", " ", "\n", "\f", "a-", "<a b=", "_a ", "<!--\n"]
 )
 def test_cutting_and_analysing_take_time_in_proportion_to_the_text(unit):
     def seconds(size):

@@ -19,9 +19,10 @@ from gramtable_schemas.passages import PASSAGE_TOKENS
 # What begins at a token, from the worst place for a cut to the best. A kept sentence is inside a row or a code block.
 _NOTHING, _KEPT_SENTENCE, _SENTENCE, _LINE, _PARAGRAPH, _PAGE = range(6)
 _KEPT = bytes([_NOTHING]).ljust(256, bytes([_KEPT_SENTENCE]))
-_HEADER_TOKENS = PASSAGE_TOKENS // 2
+_HEADER_TOKENS, _HEADING_CHARACTERS = PASSAGE_TOKENS // 2, 300
 _JOINED_TOKENS = 1 << 16  # `join` takes 80 bytes for each piece
-_NOT_BLANK, _ROW, _PAGE_END = re.compile(rb"\S"), re.compile(rb".+\n?"), re.compile(rb"\f")
+_ROW, _PAGE_END = re.compile(rb".+\n?"), re.compile(rb"\f")
+_WORDED = re.compile(rb"[0-9A-Za-z\x80-\xff]")
 _MARKED = re.compile(rb"[^\0]")
 
 
@@ -65,7 +66,7 @@ class Cutter:
 
     def _mark_pages(self, first_byte: int) -> None:
         """A sentence that runs over a page's end stays whole, on the page where it starts."""
-        word = _NOT_BLANK.search(self._text, first_byte)
+        word = _WORDED.search(self._text, first_byte)
         self._first_word = self._token_at(word.start()) if word else 0
         self._page_ends.extend(self._token_at(found.start()) for found in _PAGE_END.finditer(self._text, first_byte))
         for end in self._page_ends:
@@ -80,10 +81,15 @@ class Cutter:
             elif block.kind is Kind.TABLE:
                 tables.append(self._table(block))
             else:
-                if _NOT_BLANK.search(self._text, body, block.start):  # a heading with no text stays with the next
+                if _WORDED.search(
+                    self._text, body, block.start
+                ):  # a heading with no words under it stays with the next
                     yield from self._cuts(start, start := self._token_at(block.start), section, tables)
                     tables = []
-                body, section = block.stop, tuple(filter(None, (plain_line(text) for _, text in block.headings)))
+                body, section = (
+                    block.stop,
+                    tuple(filter(None, (plain_line(text)[:_HEADING_CHARACTERS] for _, text in block.headings))),
+                )
         yield from self._cuts(start, len(self._tokens), section, tables)
 
     def _keep_whole(self, first_byte: int, stop_byte: int, room: int, edges: int) -> None:

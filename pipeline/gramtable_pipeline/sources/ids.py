@@ -11,7 +11,7 @@ from gramtable_pipeline.cli.output.wording import printable
 from gramtable_pipeline.config import IngestConfig
 from gramtable_pipeline.sources.notices import note
 from gramtable_pipeline.sources.records import Document, Skipped
-from gramtable_pipeline.sources.redaction import encodable, label
+from gramtable_pipeline.sources.redaction import encodable, label, url_label
 from gramtable_schemas.errors import Error
 
 REMOVED, BY_POSITION = "excluded by ID", "in files with a record excluded by its position"
@@ -29,7 +29,7 @@ class Ids:
     def of(self, document: Document, text: str = "") -> str:
         """Returns a document's ID. A record's needs its redacted `text`."""
         if not document.file:
-            return label(document.id, self._redact)
+            return (url_label if "://" in document.id else label)(document.id, self._redact)
         path = label(document.file.removeprefix(self._base), self._redact)
         if document.position:
             return f"{path}#{_hash(text)}"
@@ -39,7 +39,7 @@ class Ids:
         if not self._entries:
             return None
         if not document.file:
-            return self._by_own_id(document.id)
+            return self._by_own_id(document.id, self.of(document))
         # A bare name stands for files at any depth.
         paths, names = self._spellings(document.file.removeprefix(self._base)), self._spellings(document.id)
         files, texts = paths | names, list[str]()
@@ -59,10 +59,10 @@ class Ids:
             note("files excluded by name", warning, times=0)
         return Skipped(REMOVED, tuple(found)) if found else None
 
-    def _by_own_id(self, own: str) -> Skipped | None:
-        if found := self._entries & self._spellings(own):
+    def _by_own_id(self, own: str, shown: str) -> Skipped | None:
+        if found := self._entries & {shown, *self._spellings(own)}:
             return Skipped(REMOVED, tuple(sorted(found)))
-        if (numbered := _NUMBERED.fullmatch(shown := label(own, self._redact))) and numbered[1] in self._entries:
+        if (numbered := _NUMBERED.fullmatch(shown)) and numbered[1] in self._entries:
             warning = f"{numbered[1]} in ingest.exclude_ids doesn't match {shown}. To leave that out, add its whole ID."
             note("IDs that only begin like an excluded one", warning, times=0)
         return None

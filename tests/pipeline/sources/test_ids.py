@@ -150,3 +150,13 @@ def test_adding_a_redaction_brings_nothing_back(saved_as):
 
 def test_a_redaction_leaves_the_hash_in_an_id_whole(saved_as):
     assert ids_of(saved_as({"a1.jsonl": lines("Words.")}), redact=("[0-9]",)) == [record_id(f"a{GAP}.jsonl", "Words.")]
+
+
+def test_an_address_that_serves_as_an_id_loses_its_secrets_and_still_excludes(tmp_path):
+    address = "https://bob:hunter@example.org/p?token=abc"
+    (path := tmp_path / "pages.jsonl").write_text(json.dumps({"url": address, "text": "The tide turns."}))
+    (document,) = documents_in([str(path)], IngestConfig())
+    assert document.id == document.url == "https://\ufffc@example.org/p?token=\ufffc"
+    for entry in (address, document.id):
+        with pytest.raises(Error, match="1 excluded by ID"):
+            list(documents_in([str(path)], IngestConfig(exclude_ids=(entry,))))

@@ -93,8 +93,8 @@ class Recall(Method):
                 if offer or prompt.reply.lstrip().startswith(answer.sentence.text):
                     continue  # or a finished answer would run on as a quotation
             offer = self._quotation(self._quotations.sequels(quote, passages)) if quote else None
-            if mention and not offer:
-                offer = self._long_form(step, mention, self._pieces.get(tokens[-1], b""))
+            if mention and (not offer or offer.odds < 1):
+                offer = self._long_form(step, mention, self._pieces.get(tokens[-1], b"")) or offer
             if offer:
                 offers[position] = offer
         return offers
