@@ -4,12 +4,13 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 ENGINES := $(VENV)/.engines
 WEED := $(VENV)/seaweedfs/bin/weed
+LLAMA_SERVER := $(VENV)/llama.cpp/bin/llama-server
 OLDER_SPARKS := $(VENV)/sparks/3.5 $(VENV)/sparks/4.0
 MASTER ?= local[*]
 SPARK_CONF ?= conf/spark-local.conf
 
 .PHONY: setup demo wikipedia arxiv test pins long-test install-test cluster-test spark-versions-test fault-test engines-test vllm-test floor-test gpu-test py-files lint format \
-	bench-build bench-bucket bench-wikitext bench-entities bench-entity-cost bench-serve bench-quality bench-search bench-recall bench-engines bench-rows bench-states bench-neighbors bench-footprint constraints
+	bench-build bench-bucket bench-wikitext bench-entities bench-entity-cost bench-serve bench-quality bench-search bench-answers bench-recall bench-engines bench-rows bench-states bench-neighbors bench-footprint constraints
 
 setup: $(READY)
 
@@ -25,14 +26,15 @@ $(READY): pyproject.toml constraints.txt
 # llama.cpp is compiled, which takes some minutes. A native build crashes in its AMX kernels with GCC 12.
 # The quantizers go to a folder of their own, because transformers would import them in every process.
 $(ENGINES): $(READY)
-	CMAKE_ARGS='-DGGML_NATIVE=OFF -DLLAVA_BUILD=OFF' scripts/pip_install.sh $(VENV) -e '.[llama-cpp,serve]' psutil sentencepiece
+	CMAKE_ARGS='-DGGML_NATIVE=OFF -DLLAVA_BUILD=OFF' scripts/pip_install.sh $(VENV) -e '.[llama-cpp]' psutil sentencepiece
 	scripts/pip_install.sh $(VENV) --no-deps --upgrade --target $(VENV)/quantizers bitsandbytes torchao
 	touch $@
 
-# A real S3 server, for tests.
-$(WEED): | $(READY)
-	$(or $(shell command -v micromamba || command -v mamba || command -v conda),$(error The S3 server comes from conda-forge: install micromamba)) \
-		create --yes --quiet --prefix $(abspath $(VENV))/seaweedfs --override-channels --channel conda-forge seaweedfs
+# Real servers for tests, from conda-forge: one of S3, and llama.cpp's.
+$(WEED) $(LLAMA_SERVER): PACKAGE = $(notdir $(abspath $(@D)/..))
+$(WEED) $(LLAMA_SERVER): | $(READY)
+	$(or $(shell command -v micromamba || command -v mamba || command -v conda),$(error $(PACKAGE) comes from conda-forge: install micromamba)) \
+		create --yes --quiet --prefix $(abspath $(VENV))/$(PACKAGE) --override-channels --channel conda-forge $(PACKAGE)
 
 $(OLDER_SPARKS): | $(READY)
 	$(BIN)/pip install --quiet --disable-pip-version-check --target $@ 'pyspark==$(notdir $@).*'
@@ -42,9 +44,9 @@ demo: $(READY)
 	$(BIN)/gramtable build conf/demo.toml
 	$(BIN)/gramtable eval out/demo out/demo-corpus/test.jsonl --limit 32 --tokens 96 --no-controls
 	$(BIN)/gramtable generate out/demo "Aggregate function: returns" --explain
-	$(BIN)/gramtable search out/demo "gramtable blocks" -k 1
 	$(BIN)/gramtable generate out/demo "Q: How many bytes are in the blocks of a gramtable table? A:" --max-new-tokens 8 --explain
 	@echo "To see inside the table, open out/demo.report.html"
+	$(BIN)/gramtable ask out/demo "How large are the blocks of a gramtable table?"
 
 # With no INPUT, the public corpus is downloaded to DATA. ARGS go to the build, as in ARGS='--set mine.max_order=3'.
 wikipedia arxiv: DATA ?= out/downloads/$@
@@ -78,13 +80,13 @@ spark-versions-test: $(READY) $(OLDER_SPARKS)
 fault-test: $(READY)
 	$(BIN)/pytest -m faults
 
-engines-test: $(ENGINES)
+engines-test: $(ENGINES) $(LLAMA_SERVER)
 	PYTHONPATH=$(VENV)/quantizers $(BIN)/pytest -m engines tests/engines/test_quantized.py
 	$(BIN)/pytest -m engines tests/engines --ignore tests/engines/test_quantized.py
 
 # ENV is an environment of your own that has vLLM. gramtable and pytest are installed into it.
 vllm-test:
-	$(or $(ENV),$(error Give an environment with vLLM: make $@ ENV=folder))/bin/pip install --quiet -e '.[decode]' pytest
+	$(or $(ENV),$(error Give an environment with vLLM: make $@ ENV=folder))/bin/pip install --quiet -e '.[vllm]' openai pytest
 	$(ENV)/bin/pytest -m vllm tests/vllm
 
 # The tests, on the lowest version of each dependency. It leaves out those of what such versions lack: states, a matrix as
@@ -152,6 +154,11 @@ bench-quality: $(READY)
 bench-search: $(READY)
 	$(BIN)/pip install --quiet bm25s tantivy
 	$(BIN)/python -m benchmarks.search $(or $(DATA),$(error Give the data: make $@ DATA=folder)) $(ARGS)
+
+# About 40 minutes on two cores. It shares bench-search's tables.
+bench-answers: $(READY)
+	$(BIN)/pip install --quiet bm25s
+	$(BIN)/python -m benchmarks.answers $(or $(DATA),$(error Give the data: make $@ DATA=folder)) $(ARGS)
 
 # About two hours on two cores. A part that has a result in out/recall is not run again.
 bench-recall: $(READY)

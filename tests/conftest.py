@@ -7,12 +7,12 @@ import xxhash
 from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
 
 import gramtable
+from gramtable.pretrained.models import load_model
 from gramtable.storage.handle import reader_of
 from gramtable_pipeline.calibration import fitting, views
 from gramtable_pipeline.cli.main import main
 from gramtable_pipeline.cli.output.progress import Activity
 from gramtable_pipeline.config import CalibrateConfig, load_config
-from gramtable_pipeline.models.causal import load_model
 from gramtable_pipeline.store import shards
 from tests.support import stored, tiny
 from tests.support.checking import keep_checked_scorer
@@ -77,6 +77,11 @@ def reranker_folder(tmp_path_factory, tokenizer):
 def tiny_reranker(reranker_folder, monkeypatch):
     """Stands in for the default one."""
     monkeypatch.setattr("gramtable.retrieval.search.RERANKER", str(reranker_folder))
+
+
+@pytest.fixture
+def no_reranker(monkeypatch):
+    monkeypatch.setattr("gramtable.retrieval.search.RERANKER", "/none")
 
 
 @pytest.fixture

@@ -10,9 +10,9 @@ from transformers import AutoTokenizer
 
 import gramtable
 from benchmarks.quality.common import MODEL, Row, Setup, row
+from gramtable.pretrained.models import load_model
 from gramtable_pipeline.evaluation.text import paired, tokenized
 from gramtable_pipeline.evaluation.variants import with_and_without
-from gramtable_pipeline.models.causal import load_model
 
 PROMPTS, PROMPT_TOKENS, NEW_TOKENS = 48, 48, 96
 DECODINGS: dict[str, dict[str, Any]] = {"greedy": {}, "sampled": {"do_sample": True, "temperature": 0.8, "top_p": 0.95}}

@@ -5,9 +5,9 @@ from functools import partial
 
 import gramtable
 from benchmarks.quality.common import MODEL, SHORT_CALIBRATION, Row, Setup, calibrate_briefly, layers_run_once, row
+from gramtable.pretrained.models import load_model
 from gramtable_pipeline.evaluation.text import evaluate_text
 from gramtable_pipeline.evaluation.variants import CONTROL_OF, Variants, ablations, with_and_without
-from gramtable_pipeline.models.causal import load_model
 
 LARGER_MODEL = "HuggingFaceTB/SmolLM2-360M"
 

@@ -16,10 +16,10 @@ from lm_eval.tasks._yaml_loader import load_yaml
 
 import gramtable
 from benchmarks.quality.common import MODEL, Row, Setup, layers_run_once
+from gramtable.pretrained.models import load_model
 from gramtable_pipeline.evaluation.tasks import evaluate_tasks
 from gramtable_pipeline.evaluation.text_table import change_of
 from gramtable_pipeline.evaluation.variants import Variants, with_and_without
-from gramtable_pipeline.models.causal import load_model
 
 Record = dict[str, Any]
 

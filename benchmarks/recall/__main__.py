@@ -7,7 +7,7 @@ from benchmarks.parts import print_table, rows_of
 from benchmarks.recall import answers, copying, costs, harms
 from benchmarks.recall.setup import Setup
 
-_PARTS = (answers.questions, answers.larger, answers.chat, answers.sciq, copying.quotations, copying.abbreviations)
+_PARTS = (answers.questions, answers.larger, answers.sciq, copying.quotations, copying.abbreviations)
 _HARMS = (answers.absent, answers.tenfold, harms.perplexity, harms.repetition, harms.small_talk, harms.tasks)
 PARTS = {part.__name__: part for part in (*_PARTS, *_HARMS, costs.size, costs.decoding)}
 

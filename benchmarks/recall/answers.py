@@ -9,21 +9,21 @@ import numpy as np
 import gramtable
 from benchmarks.quality.common import layers_run_once
 from benchmarks.quality.tasks import definition_of, records_in
-from benchmarks.recall.setup import BASE, INSTRUCT, LARGER, Row, Setup
+from benchmarks.recall.setup import BASE, LARGER, Row, Setup
 from gramtable_pipeline.evaluation.answering import evaluate_questions, replies_to
 from gramtable_pipeline.evaluation.questions import f1
 from gramtable_pipeline.evaluation.tasks import evaluate_tasks
 from gramtable_pipeline.evaluation.variants import with_and_without
 from gramtable_schemas.arrays import Array
 
-SAMPLE, CHATS, SCIQ_QUESTIONS = 200, 100, 500
+SAMPLE, SCIQ_QUESTIONS = 200, 500
 
 
-def _asked(setup: Setup, name: str, most: int | None, chat: bool = False) -> list[dict[str, Any]]:
+def _asked(setup: Setup, name: str, most: int | None) -> list[dict[str, Any]]:
     """Also leaves the replies in a file, to be read."""
     with setup.table() as table:
         model, questions = setup.model(name), setup.questions(most)
-        result = evaluate_questions(model, table, questions, with_and_without(model, table), chat)
+        result = evaluate_questions(model, table, questions, with_and_without(model, table), chat=False)
     (setup.out / f"replies-{name.split('/')[-1]}.json").write_text(json.dumps([questions, result], indent=1))
     return list(result["variants"].values())
 
@@ -39,11 +39,6 @@ def questions(setup: Setup) -> list[Row]:
 
 def larger(setup: Setup) -> list[Row]:
     return [_f1_row("Questions, 360M", _asked(setup, LARGER, SAMPLE))]
-
-
-def chat(setup: Setup) -> list[Row]:
-    shares = (f"{own['holds_answer']:.0%}" for own in _asked(setup, INSTRUCT, CHATS, chat=True))
-    return [[f"Chat, 135M-Instruct: of {CHATS} replies, those that hold the answer", *shares]]
 
 
 def _scores(setup: Setup, model: Any, most: int | None) -> Array:

@@ -6,13 +6,13 @@ from benchmarks.quality import common as quality
 from benchmarks.quality import generation
 from benchmarks.quality.tasks import TASKS, definition_of
 from benchmarks.recall.setup import BASE, INSTRUCT, Row, Setup
+from gramtable.pretrained.models import load_model
 from gramtable_pipeline.evaluation.answering import replies_to
 from gramtable_pipeline.evaluation.questions import Question
 from gramtable_pipeline.evaluation.tasks import evaluate_tasks
 from gramtable_pipeline.evaluation.text import evaluate_text
 from gramtable_pipeline.evaluation.text_table import change_of
 from gramtable_pipeline.evaluation.variants import with_and_without
-from gramtable_pipeline.models.causal import load_model
 
 TASK_QUESTIONS = 100  # of each
 SMALL_TALK = """Hi there!

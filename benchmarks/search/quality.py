@@ -75,6 +75,6 @@ def ours(setup: Setup) -> list[Row]:
             yield "`words`", partial(_ours, table, "words")
             for by in ("meaning", "both"):
                 yield f"`{by}`", partial(_ours, table, by) if searcher_of(table).has_vectors else None
-            yield "`reranked`, the commands' default", partial(_ours, table, searcher_of(table).best_way()[0])
+            yield "`reranked`, the commands' default", partial(_ours, table, searcher_of(table).best_way[0])
 
     return _rows(setup, searches_of)

@@ -9,6 +9,8 @@ from collections.abc import Callable, Collection, Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from gramtable.answering.citations import Citation, Cited
+from gramtable.answering.grounding import Grounding
 from gramtable.extras import needs_extra
 from gramtable.methods import NGM, TFEngram
 from gramtable.phrases.table import Table
@@ -27,8 +29,11 @@ if TYPE_CHECKING:
 
 __all__ = [
     "NGM",
+    "Citation",
+    "Cited",
     "CorruptTable",
     "Error",
+    "Grounding",
     "Hashing",
     "Passage",
     "Phrase",

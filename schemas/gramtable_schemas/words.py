@@ -21,6 +21,10 @@ _MARKS = "\u0300-\u036f\u0591-\u05bd\u064b-\u065f\u0900-\u0963\u0970-\u0dff"  # 
 _SPACED_WORD = f"[^\\W_{UNSPACED}]+(?:[{_MARKS}]+[^\\W_{UNSPACED}]*)*"
 WORD = re.compile(f"[{UNSPACED}]|{_SPACED_WORD}")
 
+# For where a table has no list of Spark's: one of format 1, and a chat in English about a corpus that is not.
+ENGLISH_STOP_WORDS = """a about all also an and any are as at be been but by can could did do does for from had has have
+    he her him his how i if in into is it its just me more my now of on or our she so some than that the their them then
+    there these they this those to too us very was we were what when where which who why will with would you your"""
 SNOWBALL = str(Stemmer.version())
 
 _ONLY_WORDS = "".join(character if character.isalnum() else " " for character in map(chr, range(128)))
@@ -73,11 +77,15 @@ class Analyzer:
 
     def uncached_keys(self, chunk: str) -> tuple[int, ...]:
         """Returns the terms of what stands between two spaces. They never depend on the text around it."""
+        if (
+            (word := chunk.strip('.,;:()"')).isascii() and word.isalpha() and word[1:].islower()
+        ):  # most are, so it is quick
+            return (self.key(word),)
         return tuple(key for word, _ in forms_in(chunk) for key in self._keys_of_word(word))
 
     def _keys_of_word(self, word: str) -> Set[int]:
         """A stemmer needs a word's accents, so the word may have another stem where they were not typed."""
-        return {self.key(word), self.key(_unaccented(word))}
+        return {self.key(word)} if word.isascii() else {self.key(word), self.key(_unaccented(word))}
 
     def keys(self, text: str) -> list[int]:
         return [key for chunk in text.split() for key in self.chunk_keys(chunk)]

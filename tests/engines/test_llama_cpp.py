@@ -12,7 +12,7 @@ from gramtable.engines.attachment import overridden
 from gramtable.engines.transformers.identity import weight_signature
 from gramtable.storage.handle import reader_of
 from tests.support import tiny
-from tests.support.serving import ANSWERS
+from tests.support.serving import WHEN
 
 pytestmark = [pytest.mark.engines, pytest.mark.filterwarnings("error:.*is not calibrated")]
 METHODS = ("continuations", "recall", "back_off")
@@ -40,14 +40,12 @@ def test_logits_are_those_of_transformers(load_llama, model, passages, tokenizer
     assert (expected - model(torch.tensor([tokens])).logits[0]).abs().max() > 1
 
 
-def test_a_chat_answers_and_detaching_restores_the_model(load_llama, passages):
+def test_a_label_gets_its_answer_and_detaching_restores_the_model(load_llama, passages):
     llama = load_llama()
     attributes, bare = (dict(vars(llama)), dict(vars(llama._ctx))), complete(llama, "Return the", 1)
     with gramtable.attach(llama, passages, methods=(*METHODS, "drafting")):
         assert complete(llama, "Return the", 1) != bare  # although llama.cpp holds this prompt's logits
-        for question, answer in ANSWERS.items():
-            reply = llama.create_chat_completion([{"role": "user", "content": question}], temperature=0, max_tokens=40)
-            assert reply["choices"][0]["message"]["content"] == answer
+        assert complete(llama, f"Q: {WHEN}\nA:").startswith(" 1874\n")
         complete(llama, "Return the", 1)
         with pytest.raises(gramtable.Error, match="already has a table"):
             gramtable.attach(llama, passages)

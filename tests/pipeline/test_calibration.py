@@ -4,6 +4,7 @@ import torch
 
 import gramtable
 from gramtable.decoding.device import Candidates
+from gramtable.pretrained.models import load_for_calibration
 from gramtable.storage.handle import reader_of
 from gramtable_pipeline.calibration.control import control_arrays
 from gramtable_pipeline.calibration.fitting import calibrate
@@ -14,7 +15,6 @@ from gramtable_pipeline.calibration.ridge import Ridge
 from gramtable_pipeline.calibration.scorer import Batch, fit_scorer
 from gramtable_pipeline.cli.output import progress
 from gramtable_pipeline.config import CalibrateConfig
-from gramtable_pipeline.models.causal import load_for_calibration
 from tests.support import tiny
 from tests.support.files import flip_bit
 

@@ -9,8 +9,8 @@ import pytest
 import torch
 
 import gramtable
+from gramtable.pretrained import models as causal
 from gramtable_pipeline.builds.kinds import KINDS
-from gramtable_pipeline.models import causal
 from gramtable_pipeline.spark.java import java_home
 from gramtable_schemas.stages import NAMES
 from tests.support import tiny

@@ -11,11 +11,11 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from gramtable.pretrained.tokenizer import load_tokenizer
 from gramtable_pipeline.passages.cutting import Cutter
 from gramtable_pipeline.passages.languages import languages_of
-from gramtable_pipeline.passages.markdown import lead_after
-from gramtable_pipeline.passages.sentences import sentence_starts
 from gramtable_pipeline.tokens.spelling import spellings_of
+from gramtable_schemas.markdown import lead_after
 from gramtable_schemas.markup import plain
 from gramtable_schemas.passages import PASSAGE_TOKENS, Origin, PassageRecord, decode_passage, encode_passage
+from gramtable_schemas.sentences import sentence_starts
 from gramtable_schemas.words import WORD, Analyzer
 
 BYTES = [bytes([byte]) for byte in range(256)]

@@ -145,17 +145,6 @@ def test_a_labelled_question_gets_a_short_answer_whatever_came_before(reply):
     assert reply("Question: How many steps has the granite tower?\nAnswer:").startswith(" 212")
 
 
-def test_a_chat_gets_one_whole_sentence_and_the_end_of_the_turn(reply, tokenizer):
-    prompt = chat(tokenizer, "Be brief.", "How many steps has the tower?", STEPS, WHEN)
-    assert reply(prompt, 60) == f"{BUILT}<|end|>"
-    assert reply(chat(tokenizer, "", f"Hello! Please answer briefly: {WHEN}"), 60) == f"{BUILT}<|end|>"
-
-
-def test_the_token_that_opens_a_reply_does_not_end_it(table, tokenizer):
-    logits, tokens = np.zeros(600, np.float32), tokenizer(f"<|start|> {WHEN}<|start|> {BUILT}")["input_ids"]
-    assert gramtable.logits_processor(table)(tokens, logits).argmax() != tokens[0]
-
-
 def test_held_out_text_is_known_to_be_in_the_corpus(table, tokenizer):
     reader, other = reader_of(table), tokenizer("Zebras cross the wide river at dawn, and rest. " * 3)["input_ids"]
     assert overlap(reader, list(reader.held_out()))["copied"] > 0.9
@@ -185,11 +174,11 @@ def test_a_long_form_is_raised_after_its_abbreviation_and_then_goes_on(model, to
     assert raised("OHEC, or") == raised("OHEB, which meets in the autumn of every other year") == []
 
 
-def test_when_no_passage_fits_or_a_reply_has_left_its_passage_it_keeps_quiet(model, tokenizer, table):
+def test_it_keeps_quiet_in_a_chat_when_no_passage_fits_and_once_a_reply_has_left_its_passage(model, tokenizer, table):
     unknown = "Which zebra won the regatta?", "What is your name?", WHEN.replace("Skerrow", "Alexandria")
     for text in (
-        *(chat(tokenizer, "Be brief.", question) for question in unknown),
-        chat(tokenizer, "", WHEN) + "Maybe",
+        *(f"Q: {question}\nA:" for question in unknown),
+        *(f"Q: {WHEN}\nA: Maybe", WHEN, chat(tokenizer, "", WHEN), chat(tokenizer, "", f"Q: {WHEN}\nA:")),
     ):
         ids = tokenizer(text, return_tensors="pt")["input_ids"]
         with gramtable.attach(model, table, methods="recall"):
@@ -240,7 +229,7 @@ def test_padding_that_also_ends_a_turn_and_a_null_character(table, tokenizer):
 def test_a_question_is_searched_for_once_and_its_answer_does_not_run_on(table, tokenizer, monkeypatch):
     asked, answer_to = [], method.answer_to
     monkeypatch.setattr(method, "answer_to", lambda *arguments: asked.append(1) or answer_to(*arguments))
-    processor, tokens = gramtable.logits_processor(table), tokenizer(f"{WHEN} {BUILT}")["input_ids"]
+    processor, tokens = gramtable.logits_processor(table), tokenizer(f"Q: {WHEN}\nA: 1874\n")["input_ids"]
     recall = processor._memory(600).methods[-1]
     processor._memories[600].methods[:] = [recall]
     for length in range(140):
@@ -263,8 +252,8 @@ def test_the_commands_show_where_it_came_from(cli, folder, tmp_path):
     assert "recall.enabled=false" in cli("inspect", folder).out
     assert "scattered words" in folder.with_suffix(".report.html").read_text()
 
-    result = json.loads(cli("generate", folder, WHEN, "--chat", "--explain", "--json").out)
-    assert [(span["text"], span["document"]) for span in result["recalled"]] == [(BUILT, "skerrow")]
+    result = json.loads(cli("generate", folder, f"Q: {WHEN}\nA:", "--explain", "--json").out)
+    assert [(span["text"], span["document"]) for span in result["recalled"]][:1] == [("1874", "skerrow")]
     assert not result["backed_off"]
 
     (questions := tmp_path / "questions.jsonl").write_text(json.dumps({"question": WHEN, "answer": 1874}), "utf-8-sig")

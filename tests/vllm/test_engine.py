@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import gramtable
-from tests.support.serving import ANSWERS, ask, check_endpoint, served
+from tests.support.serving import WHEN, served, user
 
 pytestmark = pytest.mark.vllm
 BLOCK = 32
@@ -49,12 +49,21 @@ def test_requests_that_join_leave_and_are_preempted_get_what_transformers_gives(
 
 
 def test_it_is_served_with_a_strength_for_each_request(wide_model, passages, tmp_path):
-    name, when = str(wide_model[1]), next(iter(ANSWERS))
+    name = str(wide_model[1])
     options = "--max-model-len=512", "--enforce-eager", f"--kv-cache-memory-bytes={1 << 26}"
     arguments = passages, "--model", name, "--dtype", "float32"
     with served(tmp_path / "log", *arguments, engine_options=options, patience=400) as client:
-        check_endpoint(client, name)
-        assert "1874" not in ask(client, name, when, extra_body={"vllm_xargs": {"gramtable_strength": 0}})
+
+        def complete(**options):
+            body = {"vllm_xargs": options}
+            return (
+                client.completions.create(model=name, prompt=f"Q: {WHEN}\nA:", temperature=0, extra_body=body)
+                .choices[0]
+                .text
+            )
+
+        assert client.chat.completions.create(model=name, messages=[user(WHEN)], max_tokens=4).sources
+        assert "1874" not in complete(gramtable_strength=0)
         with pytest.raises(openai.BadRequestError, match="gramtable_strength must be a number from 0 to 3"):
-            ask(client, name, when, extra_body={"vllm_xargs": {"gramtable_strength": "much"}})
-        assert ask(client, name, when) == ANSWERS[when]
+            complete(gramtable_strength="much")
+        assert "1874" in complete()

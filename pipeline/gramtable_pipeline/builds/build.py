@@ -33,7 +33,7 @@ def run_build(config: Config, last_stage: str | None = None, frames: Sequence[ob
     if last_stage and last_stage not in names:
         raise Error(f"A table of {config.kind} has no {last_stage} stage. Its stages are: {', '.join(names)}.")
     if config.device not in ("auto", "cpu"):
-        from gramtable_pipeline.models.causal import chosen_device  # it loads torch
+        from gramtable.pretrained.models import chosen_device  # it loads torch
 
         chosen_device(config.device)
     config = replace(

@@ -11,6 +11,13 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
+from gramtable.pretrained.models import (
+    chosen_device,
+    context_length,
+    load_for_calibration,
+    load_model,
+    load_model_config,
+)
 from gramtable.pretrained.tokenizer import load_tokenizer
 from gramtable.states.binding import format_for
 from gramtable.states.running import check_recurrent, read
@@ -18,13 +25,6 @@ from gramtable_pipeline.cli.output import progress
 from gramtable_pipeline.config import Config
 from gramtable_pipeline.mining.ngrams import NgramSpec, count_chunk, merge_runs
 from gramtable_pipeline.models import encoder
-from gramtable_pipeline.models.causal import (
-    chosen_device,
-    context_length,
-    load_for_calibration,
-    load_model,
-    load_model_config,
-)
 from gramtable_pipeline.sources.sampling import sample_of
 from gramtable_pipeline.sources.source import Source
 from gramtable_pipeline.spark.session import local_cores

@@ -10,9 +10,9 @@ from transformers import GenerationConfig
 from gramtable.decoding.gate import AFFINITY_UNIT, gate_of, trust_in
 from gramtable.engines.transformers.architecture import stop_tokens_of
 from gramtable.phrases.reader import PhraseReader
+from gramtable.pretrained.models import context_length
 from gramtable.pretrained.tokenizer import plain_tokenizer
 from gramtable_pipeline.calibration.recording import Piece, Recording
-from gramtable_pipeline.models.causal import context_length
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.keys import BOUNDARY
 

@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable
 from typing import Any, TypeAlias, get_args
 
+from gramtable.retrieval.search import RERANKER
 from gramtable.storage.locations import address_of, local_folder
 from gramtable_pipeline.cli.output import progress
 from gramtable_pipeline.config import Config, Dtype, load_config
@@ -51,6 +52,11 @@ def add_methods(parser: argparse.ArgumentParser) -> None:
         metavar="A,B",
         help="default: continuations,vectors,back_off,recall; there are also ngm, tf_engram and drafting",
     )
+
+
+def add_search_models(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--encoder", help="where the table's encoder is, if it has moved")
+    parser.add_argument("--reranker", metavar="MODEL", help=f"a cross-encoder (default: {RERANKER})")
 
 
 def add_device_and_dtype(parser: argparse.ArgumentParser) -> None:

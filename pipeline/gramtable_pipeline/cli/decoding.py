@@ -78,9 +78,10 @@ def add_commands(commands: Commands) -> None:
 @contextmanager
 def _table_and_model(arguments: argparse.Namespace, calibrates: bool = False) -> Iterator[tuple[gramtable.Table, Any]]:
     with gramtable.open(arguments.table) as table, needs_extra("model", "Running a model"):
-        from gramtable_pipeline.models.causal import load_for_calibration, load_model
+        from gramtable.pretrained.models import chat_model_for, load_for_calibration, load_model
 
-        name = arguments.model or reader_of(table).tokenizer.model
+        own = reader_of(table).tokenizer.model
+        name = arguments.model or (chat_model_for(own) if getattr(arguments, "chat", False) else own)
         load = load_for_calibration if calibrates else load_model
         yield table, load(name, arguments.device or "auto", arguments.dtype or "auto")
 

@@ -9,7 +9,8 @@ from typing import get_args
 import gramtable
 from gramtable.extras import needs_extra
 from gramtable.phrases.table import searcher_of
-from gramtable.retrieval.search import RERANKER, By
+from gramtable.retrieval.passages import reference
+from gramtable.retrieval.search import By
 from gramtable.storage.bucket_path import BucketPath
 from gramtable.storage.fetching import published_manifest
 from gramtable.storage.generation import Generation, read_manifest
@@ -18,16 +19,15 @@ from gramtable.storage.hub import is_on_hub
 from gramtable.storage.locations import local_folder, located
 from gramtable.storage.reader import Resources
 from gramtable.storage.sizes import format_size, parse_size
-from gramtable_pipeline.cli.common import Commands, Result, positive, some_text, table_command, utf8
+from gramtable_pipeline.cli.common import Commands, Result, add_search_models, positive, some_text, table_command, utf8
 from gramtable_pipeline.cli.output import progress
-from gramtable_pipeline.cli.output.wording import citation, printable
+from gramtable_pipeline.cli.output.wording import printable, search_method
 from gramtable_pipeline.inspection.lookup_cache import export_lookup_cache
 from gramtable_pipeline.inspection.summary import summarize
 from gramtable_pipeline.store.publishing import verify_objects
 from gramtable_schemas.manifest import GENERATION_NAME, MANIFEST_NAME, decode_manifest
 
 _OTHER_FORMATS = (".csv", ".tsv", ".json", ".jsonl", ".txt")
-_WAYS = {"words": "words", "meaning": "meaning", "both": "words and meaning"}
 _LOOKUP_CACHE_SIZE = "32MiB"
 
 
@@ -49,8 +49,7 @@ def add_commands(commands: Commands) -> None:
     search.add_argument("-k", "--limit", type=positive, default=3, metavar="N", help="how many (default: 3)")
     search.add_argument("--under", type=utf8, metavar="PREFIX", help="only the passages whose source starts so")
     search.add_argument("--by", choices=get_args(By), help="default: the best that the table and the install allow")
-    search.add_argument("--encoder", help="where the table's encoder is, if it has moved")
-    search.add_argument("--reranker", metavar="MODEL", help=f"a cross-encoder (default: {RERANKER})")
+    add_search_models(search)
 
     neighbors = table_command(commands, "neighbors", _neighbors)
     neighbors.add_argument("text", type=some_text, metavar="TEXT")
@@ -108,15 +107,12 @@ def _search(arguments: argparse.Namespace) -> Result:
     _require_kind(arguments, "phrases")
     with gramtable.open(arguments.table, dram=0, encoder=arguments.encoder, reranker=arguments.reranker) as table:
         searcher = searcher_of(table)
-        asked, lacking = (arguments.by, "") if arguments.by else searcher.best_way()
-        if lacking and (arguments.encoder or arguments.reranker):
-            raise gramtable.Error(lacking)
+        asked, lacking = (arguments.by, "") if arguments.by else searcher.best_way
         found, by = searcher.search(arguments.text, arguments.limit, arguments.under, asked)
-        how = _WAYS[by] if by != "reranked" else f"{_WAYS['both' if searcher.has_vectors else 'words']}, reranked"
     why = lacking or "The other models don't read this language." * (by != asked)
-    progress.say(f"Searched by {how}. {why}".strip())
+    progress.say(f"Searched by {search_method(by, searcher.has_vectors)}. {why}".strip())
     shown = [
-        f"{place}. {citation(asdict(passage))}, score {passage.score:.2f}\n"
+        f"{place}. {printable(reference(vars(passage)))}, score {passage.score:.2f}\n"
         + "\n".join(f"   {printable(line.expandtabs())}".rstrip() for line in passage.text.split("\n"))
         for place, passage in enumerate(found, 1)
     ]

@@ -1,141 +1,234 @@
-"""The `serve` command, which starts an engine's own OpenAI-compatible server with a table attached."""
+"""`ask`, `serve` and `mcp`: the commands that answer from a table."""
 
 import argparse
-import json
+import asyncio
 import os
 import socket
-import sys
-from collections.abc import Callable
-from dataclasses import asdict
+from collections.abc import Iterator
+from contextlib import aclosing, contextmanager, suppress
 from functools import partial
 from importlib.util import find_spec
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import gramtable
+from gramtable.engines.writer import CHAT, Json, Writer
 from gramtable.extras import needs_extra
+from gramtable.phrases.table import searcher_of
+from gramtable.server.assistant import Assistant
+from gramtable.server.live import LiveTable
 from gramtable.storage.handle import reader_of
-from gramtable_pipeline.cli.common import TABLE_HELP, Commands, add_device_and_dtype, add_methods
+from gramtable_pipeline.cli.common import (
+    TABLE_HELP,
+    Commands,
+    add_device_and_dtype,
+    add_methods,
+    add_search_models,
+    positive,
+    run_and_show,
+    some_text,
+    utf8,
+)
+from gramtable_pipeline.cli.output import progress
+from gramtable_pipeline.cli.output.replies import ReplyPrinter
+from gramtable_pipeline.cli.output.wording import search_method
+
+if TYPE_CHECKING:
+    from gramtable.engines.local import LocalModel
+
+_KEY, _UPSTREAM_KEY = "GRAMTABLE_API_KEY", "GRAMTABLE_UPSTREAM_API_KEY"
+_PARTING_SECONDS = 5  # that requests get to end, after Ctrl-C
 
 
 def add_commands(commands: Commands) -> None:
-    parser = commands.add_parser(
-        "serve", help=_serve.__doc__, description=_serve.__doc__, epilog="What follows -- goes to the engine's server."
+    ask, serve, mcp = (
+        commands.add_parser(run.__name__[1:], help=run.__doc__, description=run.__doc__) for run in (_ask, _serve, _mcp)
     )
-    parser.add_argument("table", metavar="TABLE", help=TABLE_HELP)
-    parser.add_argument("--model", help="a GGUF file, hub name or folder; the default is the table's own model")
-    parser.add_argument(
+    for parser in (ask, serve, mcp):
+        parser.add_argument("table", metavar="TABLE", help=TABLE_HELP)
+        parser.add_argument("--dram", default="256MiB", metavar="SIZE", help="the table's budget (default: 256MiB)")
+        add_search_models(parser)
+    for parser in (ask, serve):
+        parser.add_argument("--model", help="a GGUF file, hub name or folder, or the upstream's name for its model")
+        parser.add_argument(
+            "--upstream", metavar="URL", help=f"an OpenAI-compatible server; its key is {_UPSTREAM_KEY}"
+        )
+        parser.add_argument(
+            "--strict", action="store_true", help="say that the documents don't answer, and never guess"
+        )
+        add_device_and_dtype(parser)
+
+    ask.add_argument("question", type=some_text, metavar="QUESTION")
+    ask.add_argument("--under", type=utf8, metavar="PREFIX", help="only the passages whose source starts so")
+    ask.add_argument("-k", type=positive, metavar="N", help="passages to read (default: as few as will do)")
+    ask.add_argument("--max-new-tokens", type=positive, default=256, metavar="N", help="default: 256")
+    ask.add_argument("--json", action="store_true", help="print the result as JSON")
+    ask.set_defaults(run=partial(run_and_show, "ask", _ask), engine=None, name=None, methods=None, strength=1.0)
+
+    serve.epilog = "What follows -- goes to llama_cpp.Llama, or to vllm serve."
+    serve.add_argument(
         "--engine",
-        choices=list(_ENGINES),
+        choices=("llama.cpp", "vllm", "transformers"),
         help="the default is llama.cpp for a GGUF, and otherwise vllm if it is installed, or else transformers",
     )
-    parser.add_argument("--host", default="127.0.0.1", help="default: 127.0.0.1, which only this machine can reach")
-    parser.add_argument("--port", type=int, default=8000, help="default: 8000")
-    parser.add_argument("--dram", default="256MiB", metavar="SIZE", help="the table's budget (default: 256MiB)")
-    parser.add_argument("--strength", type=float, default=1.0, help="from 0, the bare model, to 3 (default: 1)")
-    add_methods(parser)
-    add_device_and_dtype(parser)
-    parser.set_defaults(run=_serve, engine_options=[])
+    serve.add_argument("--name", type=some_text, help="the model's name for clients (default: --model)")
+    serve.add_argument("--host", default="127.0.0.1", help="default: 127.0.0.1, which only this machine can reach")
+    serve.add_argument("--port", type=int, default=8000, help="default: 8000")
+    serve.add_argument("--api-key", metavar="KEY", help=f"that clients must give (default: {_KEY})")
+    serve.add_argument("--allow-host", action="append", default=[], metavar="NAME", help="another name of this server")
+    serve.add_argument("--allow-origin", action="append", default=[], metavar="URL", help="a web page that may call it")
+    serve.add_argument("--queue", type=positive, default=64, metavar="N", help="most requests at once (default: 64)")
+    serve.add_argument("--strength", type=float, default=1.0, help="of the memory, from 0 to 3 (default: 1)")
+    add_methods(serve)
+    serve.set_defaults(run=_serve, engine_options=[])
+    mcp.set_defaults(run=_mcp)
+
+
+def _ask(arguments: argparse.Namespace) -> tuple[Json, str] | None:
+    """Answer a question from the table, with its sources."""
+    body = {
+        "messages": [{"role": "user", "content": arguments.question}],
+        "gramtable": {"under": arguments.under, "k": arguments.k},
+        "max_tokens": arguments.max_new_tokens,
+        "temperature": 0,
+        "stream": True,
+    }
+    printer = ReplyPrinter(is_shown=not arguments.json)
+
+    async def print_reply(assistant: Assistant) -> None:
+        async with aclosing(assistant.chunks(CHAT, body)) as chunks:
+            async for chunk in chunks:
+                printer.add(chunk)
+
+    with _live_table(arguments, needs_passages=True) as live, _writer(arguments, live) as writer:
+        asyncio.run(print_reply(Assistant(live, writer, arguments.strict)))
+    return printer.result(), printer.sources()
 
 
 def _serve(arguments: argparse.Namespace) -> None:
     """Serve a model with the table, at an OpenAI-compatible endpoint."""
-    with needs_extra("decode", "gramtable serve"):
-        from gramtable.decoding.memory import checked_strength
-    checked_strength(arguments.strength)
-    _check_free(arguments.host, arguments.port)
-    with gramtable.open(arguments.table, dram=arguments.dram) as table:
-        model = os.path.expanduser(arguments.model or reader_of(table).tokenizer.model)  # noqa: PTH111
-        is_gguf = model.lower().endswith(".gguf")
-        engine = arguments.engine or ("llama.cpp" if is_gguf else "vllm" if find_spec("vllm") else "transformers")
-        _ENGINES[engine](arguments, table, model)
+    with needs_extra("server", "gramtable serve"):
+        import uvicorn
+
+        from gramtable.server.app import application
+        from gramtable.server.guard import Guard
+    key = os.environ.get(_KEY) if arguments.api_key is None else arguments.api_key
+    guard = Guard(arguments.host, key, arguments.allow_host, [url.rstrip("/") for url in arguments.allow_origin])
+    with (
+        _bound(arguments.host, arguments.port) as listener,
+        _live_table(arguments, needs_passages=arguments.strict or bool(arguments.upstream)) as live,
+        _writer(arguments, live) as writer,
+    ):
+        app = application(Assistant(live, writer, arguments.strict), guard, arguments.queue)
+        options: dict[str, Any] = {"lifespan": "off", "ws": "none", "timeout_graceful_shutdown": _PARTING_SECONDS}
+        host = f"[{arguments.host}]" if ":" in arguments.host else arguments.host
+        progress.say(f"Serving at http://{host}:{listener.getsockname()[1]}/v1")
+        with suppress(KeyboardInterrupt):
+            uvicorn.Server(uvicorn.Config(app, log_level="warning", **options)).run([listener])
 
 
-def _check_free(host: str, port: int) -> None:
-    """Fails now, and not after the model has loaded."""
+def _mcp(arguments: argparse.Namespace) -> None:
+    """Offer the table's search and fetch to an agent, over MCP on standard input and output."""
+    with needs_extra("mcp", "gramtable mcp"):
+        from gramtable.server.mcp import mcp_server
+    with _live_table(arguments, needs_passages=True) as live:
+        mcp_server(live).run()
+
+
+def _bound(host: str, port: int) -> socket.socket:
+    """Takes the port before the model has loaded. Clients are refused until the server listens."""
+    listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
     try:
-        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        listener.bind((host, port))
     except (OSError, OverflowError) as error:
+        listener.close()
         raise gramtable.Error(
             f"Can't listen on {host}, port {port}. Give another --host or --port. ({error})"
         ) from error
+    return listener
 
 
-def _attach(arguments: argparse.Namespace, table: gramtable.Table) -> Callable[[Any], object]:
-    return partial(gramtable.attach, table=table, methods=arguments.methods, strength=arguments.strength)
-
-
-def _llama_cpp(arguments: argparse.Namespace, table: gramtable.Table, model: str) -> None:
-    if not Path(model).is_file():
-        raise gramtable.Error(f"llama.cpp serves a GGUF file, and '{model}' is no file. Give its path as --model.")
-    if arguments.dtype not in (None, "auto"):
-        raise gramtable.Error("A GGUF has its own precision. Leave out --dtype.")
-    with needs_extra("llama-cpp", "Serving a GGUF"):
-        import llama_cpp
-
-        from gramtable.engines.llama_cpp.server import serve
-    kind, _, number = (arguments.device or "auto").partition(":")
-    if kind not in ("auto", "cpu") and not llama_cpp.llama_supports_gpu_offload():
-        raise gramtable.Error(
-            f"This llama-cpp-python was built for the CPU alone, so it can't use '{arguments.device}'."
+def _live_table(arguments: argparse.Namespace, needs_passages: bool) -> LiveTable:
+    def opened() -> gramtable.Table:
+        """Loads the search's models too, so that no request waits for them."""
+        table = gramtable.open(
+            arguments.table, dram=arguments.dram, encoder=arguments.encoder, reranker=arguments.reranker
         )
-    placing = ["--n_gpu_layers", "0" if kind == "cpu" else "-1"]
-    placing += ["--split_mode", str(llama_cpp.LLAMA_SPLIT_MODE_NONE), "--main_gpu", number] if number else []
-    serve(model, arguments.host, arguments.port, [*placing, *arguments.engine_options], _attach(arguments, table))
+        if needs_passages or reader_of(table).passages:
+            by, lacking = (searcher := searcher_of(table)).best_way
+            progress.say(f"Searching by {search_method(by, searcher.has_vectors)}. {lacking}".strip())
+        return table
+
+    return LiveTable(arguments.table, opened)
 
 
-def _transformers(arguments: argparse.Namespace, table: gramtable.Table, model: str) -> None:
-    with needs_extra("serve", "Serving with transformers"):
-        from transformers.cli.serving import model_manager
-        from transformers.utils.import_utils import is_serve_available
-
-        if not is_serve_available() or not hasattr(model_manager, "ModelLoader"):
-            raise ModuleNotFoundError(name="the server of transformers 5.27 or later")
-        from gramtable.engines.transformers.server import serve
-        from gramtable_pipeline.models.causal import chosen_device, chosen_dtype, load_model_config
-    load_model_config(model)
-    device = chosen_device(arguments.device or "auto")
-    placing = ["--device", device, "--dtype", chosen_dtype(arguments.dtype or "auto", device)]
-    serve(model, arguments.host, arguments.port, [*placing, *arguments.engine_options], _attach(arguments, table))
-
-
-def _keep_visible(variable: str, number: str) -> None:
-    """Leaves one device visible. Its number counts among those that are visible now."""
-    visible = os.environ[variable].split(",") if variable in os.environ else None
-    if not number.isdecimal() or (visible and int(number) >= len(visible)):
-        raise gramtable.Error(f"There is no device {number} here. Give another --device.")
-    os.environ[variable] = visible[int(number)] if visible else number
-
-
-def _vllm(arguments: argparse.Namespace, table: gramtable.Table, model: str) -> None:
-    from gramtable.engines.vllm.settings import Settings
-
-    if not find_spec("vllm"):
-        raise gramtable.Error(
-            "vLLM is not installed here. Install it as its own manual says, or give another --engine."
-        )
-    if any(
-        option.replace("_", "-").startswith(("--additional-config", "--logits-processors"))
-        for option in arguments.engine_options
-    ):
-        raise gramtable.Error(
-            "To give vLLM other processors or more configuration, run vllm serve: see docs/engines.md."
-        )
-    kind, _, number = (arguments.device or "auto").partition(":")
-    if kind != "auto":
-        from vllm.platforms import current_platform
-
-        if kind != current_platform.device_type:
-            raise gramtable.Error(f"This vLLM runs on {current_platform.device_type}, so it can't use '{kind}'.")
-        if number:
-            _keep_visible(current_platform.device_control_env_var, number)
-    settings = asdict(Settings(arguments.table, arguments.dram, model, arguments.strength, arguments.methods))
-    command = [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", model]
-    command += ["--host", arguments.host, "--port", str(arguments.port), "--dtype", arguments.dtype or "auto"]
-    command += ["--logits-processors", "gramtable:VLLMLogitsProcessor"]
-    command += ["--additional-config", json.dumps({"gramtable": settings})]
-    table.close()
-    os.execv(sys.executable, [*command, *arguments.engine_options])
+@contextmanager
+def _writer(arguments: argparse.Namespace, live: LiveTable) -> Iterator[Writer]:
+    options = getattr(arguments, "engine_options", [])
+    if arguments.upstream:
+        if (
+            options
+            or arguments.strength != 1
+            or any(vars(arguments)[name] for name in ("engine", "methods", "device", "dtype"))
+        ):
+            raise gramtable.Error(
+                "With --upstream no model runs here. Leave out the flags of an engine and of the memory."
+            )
+        with needs_extra("server", "--upstream"):
+            from gramtable.engines.upstream import Upstream
+        yield Upstream(arguments.upstream, os.environ.get(_UPSTREAM_KEY), arguments.model, arguments.name)
+        return
+    with live.current() as table:
+        name = arguments.model or _chat_model(table)
+        path, is_gguf = os.path.expanduser(name), name.lower().endswith(".gguf")  # noqa: PTH111
+        is_served = arguments.run is _serve and not is_gguf
+        if arguments.engine == "vllm" or (is_served and not arguments.engine and find_spec("vllm")):
+            with needs_extra("vllm", "Serving with vLLM"):
+                from gramtable.engines.vllm.server import vllm_upstream
+                from gramtable.engines.vllm.settings import Settings
+            settings = Settings(arguments.table, arguments.dram, path, arguments.strength, arguments.methods)
+            options = ["--dtype", arguments.dtype or "auto", *options]
+            writing = vllm_upstream(table, settings, arguments.name or name, arguments.device or "auto", options)
+        else:
+            model = _local_model(
+                arguments, path, arguments.engine == "llama.cpp" if arguments.engine else is_gguf, options
+            )
+            writing = _local_writer(arguments, model, arguments.name or name, table)
+    with writing as writer:
+        yield writer
 
 
-_ENGINES = {"llama.cpp": _llama_cpp, "vllm": _vllm, "transformers": _transformers}
+def _chat_model(table: gramtable.Table) -> str:
+    with needs_extra("model", "With no --upstream or GGUF, answering"):
+        from gramtable.pretrained.models import chat_model_for
+    return chat_model_for(reader_of(table).tokenizer.model)
+
+
+def _local_model(arguments: argparse.Namespace, path: str, is_gguf: bool, options: list[str]) -> "LocalModel":
+    if is_gguf:
+        if arguments.dtype not in (None, "auto"):
+            raise gramtable.Error("A GGUF has its own precision. Leave out --dtype.")
+        with needs_extra("llama-cpp", "Running a GGUF"):
+            from gramtable.engines.llama_cpp.model import LlamaModel, load_llama
+        return LlamaModel(load_llama(path, arguments.device or "auto", options))
+    if options:
+        raise gramtable.Error("transformers takes no options after --. For the server's, see gramtable serve --help.")
+    with needs_extra("model", "Running a model"):
+        from gramtable.engines.transformers.model import TransformersModel
+        from gramtable.pretrained.models import load_model
+    return TransformersModel(load_model(path, arguments.device or "auto", arguments.dtype or "auto"))
+
+
+@contextmanager
+def _local_writer(
+    arguments: argparse.Namespace, model: "LocalModel", name: str, table: gramtable.Table
+) -> Iterator[Writer]:
+    from gramtable.decoding.memory import checked_strength
+    from gramtable.engines.local import Attaching, LocalWriter
+
+    attach = partial(gramtable.attach, strength=checked_strength(arguments.strength))
+    writer = LocalWriter(model, name, Attaching(attach, arguments.methods))
+    with writer.memory(CHAT, table):  # so that wrong methods fail now, and the first request need not wait
+        pass
+    yield writer

@@ -65,7 +65,7 @@ def replies_to(model: Any, questions: Sequence[Question], passages: Sequence[str
 def evaluate_questions(
     model: Any, table: gramtable.Table, questions: Sequence[Question], variants: Variants, chat: bool
 ) -> dict[str, Any]:
-    by, lacking = searcher_of(table).best_way()
+    by, lacking = searcher_of(table).best_way
     progress.say(f"The passage for the prompt is found with --by {by}. {lacking}".strip())
     best = ["".join(passage.text for passage in table.search(question.text, 1, by=by)) for question in questions]
     figures = {}

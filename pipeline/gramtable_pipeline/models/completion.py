@@ -6,7 +6,7 @@ import torch
 from transformers import AutoTokenizer
 
 from gramtable.pretrained.loading import load_pretrained
-from gramtable_pipeline.models.causal import context_length
+from gramtable.pretrained.models import check_chat_template, context_length
 from gramtable_schemas.errors import Error
 
 _GREEDY_TEMPERATURE = 1e-5  # dividing by less would overflow
@@ -26,9 +26,7 @@ class Continuation(NamedTuple):
 
 
 def chat_prompt(tokenizer: Any, message: str) -> str:
-    if not tokenizer.chat_template:
-        name = tokenizer.name_or_path
-        raise Error(f"'{name}' has no chat template. Drop --chat, or give an instruct model as --model.")
+    check_chat_template(tokenizer)
     messages = [{"role": "user", "content": message}]
     return str(tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False))
 

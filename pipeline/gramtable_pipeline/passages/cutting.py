@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gramtable_pipeline.passages.markdown import Block, Kind, blocks_of
-from gramtable_pipeline.passages.sentences import sentence_starts
 from gramtable_schemas.arrays import Array
+from gramtable_schemas.markdown import Block, Kind, blocks_of
 from gramtable_schemas.markup import plain_line
 from gramtable_schemas.passages import PASSAGE_TOKENS
+from gramtable_schemas.sentences import sentence_starts
 
 # What begins at a token, from the worst place for a cut to the best. A kept sentence is inside a row or a code block.
 _NOTHING, _KEPT_SENTENCE, _SENTENCE, _LINE, _PARAGRAPH, _PAGE = range(6)

@@ -7,7 +7,6 @@ from typing import Protocol
 
 from gramtable.storage.locations import Location
 from gramtable_pipeline.config import IngestConfig
-from gramtable_pipeline.passages.markdown import lead_after
 from gramtable_pipeline.sources import limits
 from gramtable_pipeline.sources.charsets import BAD_BYTE, NOT_IN_ENCODING
 from gramtable_pipeline.sources.content import Content, open_content
@@ -29,6 +28,7 @@ from gramtable_pipeline.sources.readers import (
 )
 from gramtable_pipeline.sources.records import GAP, Document, Malformed, Part, Record, Skipped
 from gramtable_pipeline.sources.redaction import encodable, label, redacted, url_label
+from gramtable_schemas.markdown import lead_after
 
 NOT_TEXT = "files that are not text"
 _SPLITS_AT_ONCE = 16  # in a bucket, splitting a file is mostly waiting

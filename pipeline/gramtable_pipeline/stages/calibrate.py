@@ -30,10 +30,10 @@ def _calibrate(context: Context) -> Path | None:
             raise Skip(f"{reason}, so attach will use default gates. {how_to_give_text(str(config.table))}")
         # Imported here, so that the stages that run no model don't wait for torch.
         from gramtable.engines.transformers.identity import calibration_for, weight_signature
+        from gramtable.pretrained.models import load_for_calibration
         from gramtable_pipeline.calibration.fitting import calibrate, file_of
         from gramtable_pipeline.calibration.memo import Memo
         from gramtable_pipeline.calibration.windows import TooLittleText
-        from gramtable_pipeline.models.causal import load_for_calibration
 
         try:
             model = load_for_calibration(config.model, config.device, config.dtype)

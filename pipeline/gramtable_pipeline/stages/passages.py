@@ -81,7 +81,7 @@ def _stores(passages: DataFrame, counts: dict[str, Any], folder: Location) -> di
 
 STAGE = Stage(
     name="passages",
-    version=4,
+    version=5,
     inputs=("ingest", "select"),
     enabled=lambda config: config.recall.enabled,
     steps=("cutting passages", _NUMBERING),

@@ -1,6 +1,7 @@
 """Passages → for each term, the passages that hold it and how often."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from gramtable_pipeline.stages.passages import records_in
 from gramtable_pipeline.stages.records import record_bytes, write_records
 from gramtable_pipeline.stages.sinks import Parquet, Written
 from gramtable_pipeline.stages.stage import Context, Stage
+from gramtable_pipeline.tokens.vocabulary import Vocabulary
 from gramtable_schemas.arrays import Ragged
 from gramtable_schemas.manifest import Store
 from gramtable_schemas.postings import Postings, buckets_for, encode_buckets
@@ -50,6 +52,12 @@ def _languages(context: Context) -> list[str]:
     return list(context.config.recall.languages or context.counts("passages")["layout"]["languages"])
 
 
+@lru_cache(maxsize=1)
+def _inverter(languages: tuple[str, ...], vocabulary: Vocabulary) -> Inverter:
+    """A worker keeps the words that it has analysed for its next task."""
+    return Inverter(Analyzer(languages), vocabulary.spellings())
+
+
 def _invert(context: Context) -> DataFrame:
     """Shuffles sorted runs of postings as cells, one for each range of buckets, and merges each range in one task."""
     vocabulary, buckets, languages = context.vocabulary, _buckets(context), _languages(context)
@@ -57,7 +65,7 @@ def _invert(context: Context) -> DataFrame:
     tasks = context.sizing.partitions(layout["bytes"], _BYTES_PER_TASK)
 
     def invert(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        inverter = Inverter(Analyzer(languages), vocabulary.spellings())
+        inverter = _inverter(tuple(languages), vocabulary)
         for rows in (rows for batch in batches for rows in slices(batch, "record", _BYTES_PER_CALL)):
             runs = split(inverter.run_of(records_in(rows, vocabulary), rows["id"].to_numpy()), buckets, tasks)
             filled = [bucket for bucket, run in enumerate(runs) if len(run.terms)]
@@ -86,7 +94,7 @@ def _stores(postings: DataFrame, counts: dict[str, Any], folder: Location) -> di
 
 STAGE = Stage(
     name="postings",
-    version=4,
+    version=5,
     inputs=("passages",),
     settings=("recall.languages",),
     external=lambda _: SNOWBALL,

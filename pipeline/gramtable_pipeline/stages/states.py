@@ -76,22 +76,22 @@ def _states_of(
 
 @functools.lru_cache(maxsize=1)
 def _load(name: str, _version: str, device: str) -> Any:
-    from gramtable_pipeline.models.causal import load_model
+    from gramtable.pretrained.models import load_model
 
     return load_model(name, device, "float32")
 
 
 def _state_format(build: Build) -> StateFormat:
+    from gramtable.pretrained.models import load_model
     from gramtable.states.binding import format_for
-    from gramtable_pipeline.models.causal import load_model
 
     config = build.config
     return format_for(load_model(config.model, "cpu"), config.states.dtype, config.states.layers)
 
 
 def _check(config: Config) -> None:
+    from gramtable.pretrained.models import load_model_config
     from gramtable.states.running import check_recurrent
-    from gramtable_pipeline.models.causal import load_model_config
 
     check_recurrent(load_model_config(config.model), config.model)
 

@@ -36,7 +36,7 @@ WritableFloats2D = Annotated[Array, types.float32[:, ::1]]
 _INDEX_ARRAYS = [types.int64[::1], types.uint32[::1], types.uint8[::1], types.int64[:, ::1], types.int64[:, ::1]]
 # `PhraseIndex.layout`
 Layout = Annotated[tuple[Any, ...], types.Tuple(_INDEX_ARRAYS + [types.uint64[::1]] * 2 + [types.int64] * 4)]
-Gate = Annotated[tuple[Any, ...], types.Tuple([types.int16[::1], types.uint8[::1], types.float64])]  # `gate_of`
+Gate = Annotated[tuple[Any, ...], types.Tuple([types.int16[::1], types.float64])]  # `gate_of`
 
 _SCALARS = {int: types.int64, float: types.float32}
 # Sums may be reordered, so that they are vectorised. Infinities stay meaningful, because callers mask logits with them.

@@ -48,9 +48,8 @@ class Memory:
         self.strength, self.methods = strength, list[Method]()
         self.frequencies = _resized(arrays.get("frequencies"), vocab_size, 1 / vocab_size)
         self.bias = _resized(arrays.get("bias"), vocab_size, 0)
-        spellings = passages.spellings[:-1] if (passages := reader().passages) else ()
         affinity = arrays.get("affinity", ()) if back_off else ()
-        self.gate = gate_of(affinity, spellings, strength, arrays.get("opening", 0))
+        self.gate = gate_of(affinity, strength, arrays.get("opening", 0))
         self.stop_tokens = np.array(sorted({token for token in stop_tokens if 0 <= token < vocab_size}), np.int64)
         self.misses = np.zeros(MISSES, np.uint64)
 

@@ -14,15 +14,20 @@ class Attachment(ABC):
     """Keeps a memory in a model until it is detached."""
 
     def __init__(self, model: Any) -> None:
-        if hasattr(model, _MARK):
+        self._model = model
+        self.resumed()
+
+    def resumed(self) -> Self:
+        """Attaches the memory again after `detach`, with none of the checks that making it took."""
+        if hasattr(model := self._model, _MARK):
             raise Error(
                 "This model already has a table attached. Leave that `with` block, or call its detach(), first."
             )
-        self._model = model
         with ExitStack() as changes:
             changes.enter_context(overridden(model, **{_MARK: self}))
             self._install(changes)
             self._changes = changes.pop_all()
+        return self
 
     @abstractmethod
     def _install(self, changes: ExitStack) -> None:

@@ -1,11 +1,14 @@
 """The public face of an open table."""
 
 import os
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gramtable.answering.grounding import Grounding, ground
+from gramtable.answering.messages import Message
 from gramtable.phrases.index import longest_of
 from gramtable.phrases.reader import PhraseReader
 from gramtable.retrieval.passages import Passage
@@ -84,6 +87,22 @@ class Table(Handle[PhraseReader]):
         `by` is "words" for BM25, "meaning" for the passages' vectors, "both", or "reranked" for a cross-encoder too.
         """
         return searcher_of(self).search(text, k, under, by).passages
+
+    def ground(
+        self,
+        messages: Sequence[Message],
+        k: int | None = None,
+        under: str | None = None,
+        *,
+        fits: Callable[[list[Message]], bool] | None = None,
+        strict: bool = False,
+    ) -> Grounding:
+        """Adds the passages that a conversation's last question needs, or leaves the messages as they are if none fits.
+
+        It adds as few as will do, or else `k`. `fits` tells whether the model's context has room for some messages.
+        With `strict`, a passage has to fit the question more surely.
+        """
+        return ground(searcher_of(self), messages, k, under, fits, strict)
 
     def close(self) -> None:
         self._searcher = None

@@ -14,16 +14,19 @@ _K1, _B = 1.2, 0.75
 _ROUNDING = 1 - 1e-9  # so that a sum in another order prunes no tie
 
 
+def idf(holders: int, passages: int) -> float:
+    return math.log(1 + (passages - holders + 0.5) / (holders + 0.5))
+
+
 class WordQuery:
     """Scores passages for weighted terms. It adds the terms in one order, so a score never depends on `k`."""
 
     def __init__(self, index: WordIndex, weights: Mapping[int, float]) -> None:
         self._index, found = index, zip(weights.values(), index.terms(weights), strict=True)
-        bounded = ((weight * self._idf(term.passages) * (_K1 + 1), term) for weight, term in found if term.passages)
+        bounded = (
+            (weight * idf(term.passages, index.count) * (_K1 + 1), term) for weight, term in found if term.passages
+        )
         self._terms = sorted(bounded, reverse=True)  # each after the most that it can add
-
-    def _idf(self, passages: int) -> float:
-        return math.log(1 + (self._index.count - passages + 0.5) / (passages + 0.5))
 
     def _saturated(self, numbers: Array, frequencies: Array) -> Array:
         damping = self._index.lengths[numbers] * (_K1 * _B / self._index.mean_length) + _K1 * (1 - _B)

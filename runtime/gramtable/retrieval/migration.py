@@ -20,13 +20,9 @@ from gramtable_schemas.manifest import BlockShard, Manifest, Retrieval, Store
 from gramtable_schemas.markup import plain_line
 from gramtable_schemas.passages import PassageRecord, decode_passage, decode_spellings, encode_passage
 from gramtable_schemas.postings import Postings, buckets_for, encode_buckets
-from gramtable_schemas.words import SNOWBALL, Analyzer
+from gramtable_schemas.words import ENGLISH_STOP_WORDS, SNOWBALL, Analyzer
 
 _LANGUAGES = ("en",)  # format 1 stemmed no other
-_STOP_WORDS = (  # a build takes Spark's lists
-    "a about an and are as at be by can did do does for from has have how i in is it me my of on or that the there "
-    "this to was were what when where which who why will with you"
-)
 _PASSAGES_AT_ONCE = 8192
 
 
@@ -75,7 +71,9 @@ def migrate(generation: Generation, folder: Path) -> Manifest:
             "passages": _store(folder / "passages-00000.blocks", passages(sources.argsort(kind="stable"))),
             "postings": _store(folder / "postings-00000.blocks", postings()),
         }
-    return replace(manifest, stores=manifest.stores | stores, retrieval=Retrieval(_LANGUAGES, _STOP_WORDS, SNOWBALL))
+    return replace(
+        manifest, stores=manifest.stores | stores, retrieval=Retrieval(_LANGUAGES, ENGLISH_STOP_WORDS, SNOWBALL)
+    )
 
 
 def _with_place(record: PassageRecord, place: int) -> PassageRecord:

@@ -1,8 +1,11 @@
 """Reads a table's passages."""
 
 from bisect import bisect_left, bisect_right
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
+from urllib.parse import quote
 
 import numpy as np
 
@@ -30,6 +33,21 @@ class Passage:
     section: tuple[str, ...] = ()
     page: int | None = None
     url: str | None = None
+
+
+def reference(passage: Mapping[str, Any]) -> str:
+    """Names a passage's source, and its document's ID, title, headings, page and URL where they add something."""
+    source, headings = passage["source"], dict.fromkeys(filter(None, (passage["title"], *passage["section"])))
+    path = "" if source.endswith(path := " > ".join(headings)) else f'"{path}"'
+    page = "" if passage["page"] is None else f"page {passage['page']}"
+    return ", ".join(dict.fromkeys(filter(None, (source, passage["document"], path, page, passage["url"]))))
+
+
+def link_to(passage: Passage) -> str:
+    """Returns a passage's URL, or else its source as a relative one. As a link, it can run no script."""
+    is_web = bool(passage.url and passage.url.lower().startswith(("http://", "https://")))
+    link = quote(passage.url, safe="/:?&=#%+,;@~") if passage.url and is_web else quote(passage.source)
+    return link if passage.page is None or "#" in link else f"{link}#page={passage.page}"
 
 
 class PassageReader:

@@ -1,5 +1,6 @@
 """Searches passages by words, by meaning, by both, or by both and then a cross-encoder."""
 
+import re
 from collections.abc import Set
 from functools import cached_property, partial
 from numbers import Integral
@@ -8,13 +9,13 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
 import numpy as np
 
 from gramtable.extras import needs_extra
-from gramtable.retrieval.bm25 import WordQuery
+from gramtable.retrieval.bm25 import WordQuery, idf
 from gramtable.retrieval.passages import Passage, PassageReader
 from gramtable.retrieval.repeats import Hit, Ranking, hits_of, without_crowding
 from gramtable.retrieval.vectors import PassageVectors
 from gramtable.storage.vector_index import top_k
 from gramtable_schemas.arrays import Array
-from gramtable_schemas.errors import Error
+from gramtable_schemas.errors import CorruptTable, Error
 
 if TYPE_CHECKING:
     from gramtable.retrieval.models import Encoder, Reranker
@@ -26,6 +27,7 @@ LONGEST_QUERY = 10_000  # characters
 _FUSED, _WORD_SHARE = 100, 0.4  # passages from each ranking, and BM25's part in their fused score
 _RERANKED, _MOST_BEHIND = 8, 0.5  # a passage with under half the best score seldom wins, and is not worth reading
 _FIRST_STAGE_WEIGHT, _UNREAD_LOGIT = 3.0, -12.0
+_CONTEXT_WEIGHT = 0.3
 _SAMPLED_FOR_LANGUAGE = 3
 
 
@@ -44,7 +46,7 @@ class Searcher:
 
     def __init__(self, reader: PassageReader, models: SearchModels) -> None:
         self._reader, self._table = reader, reader.generation.folder.parent
-        self.has_vectors = reader.retrieval.vectors is not None
+        self._models, self.analyzer, self.has_vectors = models, reader.analyzer, reader.retrieval.vectors is not None
         self._encoder_name, self._reranker_name = (
             models.encoder or reader.retrieval.encoder,
             models.reranker or RERANKER,
@@ -77,6 +79,7 @@ class Searcher:
             from gramtable.retrieval.models import cached_reranker
         return cached_reranker(self._reranker_name)
 
+    @cached_property
     def best_way(self) -> tuple[By, str]:
         """Returns the best search whose models can be loaded, and what keeps it from a better one."""
         by: By = "words"
@@ -85,17 +88,21 @@ class Searcher:
                 by = "both"
             _ = self._reranker
         except Error as error:
-            if type(error) is not Error:  # damage is never passed over
+            if isinstance(error, CorruptTable) or any(
+                self._models
+            ):  # nor is a model that the user has named passed over
                 raise
             return by, str(error)
         return "reranked", ""
 
-    def search(self, text: str, k: int, under: str | None, by: By) -> Found:
-        _check(text, k, under, by)
-        text, k, reader = text.encode(errors="replace").decode(), min(int(k), self._reader.count), self._reader
+    def search(self, text: str, k: int, under: str | None, by: By, context: str = "") -> Found:
+        """`context` is what the text refers back to, as in a conversation. It counts for less."""
+        check_search(text, k, under, by)
+        text, context = (own.encode(errors="replace").decode() for own in (text, context))
+        k, reader = min(int(k), self._reader.count), self._reader
         has_meaning = by in ("meaning", "both") or (by == "reranked" and self.has_vectors)
         encoder, reranker = self._encoder if has_meaning else None, self._reranker if by == "reranked" else None
-        within, weights = reader.under(under), reader.analyzer.query(text)
+        within, weights = reader.under(under), self._weights(text, context)
         if not within or not weights:
             return Found([], by)
         words = WordQuery(reader.index, weights)
@@ -103,16 +110,49 @@ class Searcher:
         if by in ("both", "reranked") and (sample := self._sample(text, ranking)):
             encoder, reranker = (model if model and model.reads(sample) else None for model in (encoder, reranker))  # type: ignore[assignment]
         if encoder and by == "meaning":
-            ranking = partial(self._vectors.nearest, encoder.vector(text), within=within)
+            ranking = partial(self._vectors.nearest, self._vector(text, context), within=within)
         elif encoder:
-            ranking = partial(self._fused, words, encoder.vector(text), within)
+            ranking = partial(self._fused, words, self._vector(text, context), within)
         keys = weights.keys() - reader.analyzer.stop_keys
         if reranker:
-            hits = self._reranked(text, keys, ranking, k)
+            hits = self._reranked(f"{context} {text}".lstrip(), keys, ranking, k)
         else:
             hits = without_crowding(reader, ranking, keys, k)
             by = "meaning" if by == "meaning" else "both" if encoder else "words"
         return Found([reader.passage(hit.record, hit.score) for hit in hits], by)
+
+    def _weights(self, text: str, context: str) -> dict[int, float]:
+        earlier = {key: _CONTEXT_WEIGHT * min(weight, 1) for key, weight in self.analyzer.query(context).items()}
+        return earlier | self.analyzer.query(text)
+
+    def _vector(self, text: str, context: str) -> Array:
+        vector = self._encoder.vector(text)
+        return vector + _CONTEXT_WEIGHT * self._encoder.vector(context) if context else vector
+
+    def fetch(self, passage_id: str) -> Passage | None:
+        if not re.fullmatch("[0-9a-f]{16}", passage_id):
+            return None
+        index, key = self._reader.index, int(passage_id, 16)
+        numbers, _ = index.postings(index.terms([key])[0], range(index.count))
+        return next((self._reader.passage(own, 0) for own in self._reader.records(numbers[:1]) if own.key == key), None)
+
+    def keys_in(self, passage: Passage) -> set[int]:
+        return set(self.analyzer.keys(" ".join([passage.title, *passage.section, passage.text])))
+
+    def coverage(self, text: str, passage: Passage, context: str) -> tuple[float, float]:
+        """Measures the share of a query's words that a passage holds, by their rarity, and how rare those are together.
+
+        The latter is 1 for a word that only one passage has.
+        """
+        weights, index = self._weights(text, context), self._reader.index
+        keys = list(weights.keys() - self.analyzer.stop_keys)
+        held = self.keys_in(passage)
+        rarities = np.array(
+            [idf(max(term.passages, 1), index.count) / idf(1, index.count) for term in index.terms(keys)]
+        )
+        rarities *= [min(weights[key], 1) for key in keys]
+        shared = float(rarities @ [key in held for key in keys])
+        return shared / (rarities.sum() or 1), shared
 
     def _sample(self, text: str, ranking: Ranking) -> str:
         """Returns text that tells a search's language. A query alone is too short for that."""
@@ -147,7 +187,7 @@ def _scaled(scores: Array, best: Array) -> Array:
     return np.asarray((scores - lowest) / (best[0] - lowest or 1))
 
 
-def _check(text: object, k: object, under: object, by: object) -> None:
+def check_search(text: object, k: object, under: object, by: object) -> None:
     if not isinstance(text, str):
         raise Error(f"search takes one text, not {type(text).__name__}.")
     if len(text) > LONGEST_QUERY:

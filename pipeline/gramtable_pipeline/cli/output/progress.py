@@ -25,6 +25,7 @@ class Activity:
     subject: str = ""  # such as the source that it reads
     steps: Sequence[str] = ()  # all that it may go through, in order
     step: int = 0
+    finished: threading.Event = field(default_factory=threading.Event)
 
     def begin(self, step: str) -> None:
         self.step = self.steps.index(step)
@@ -49,6 +50,14 @@ def say(message: str) -> None:
 _running: list[Activity] = []
 
 
+def hush() -> None:
+    """Ends the heartbeats that are showing, because a result has begun to print."""
+    for activity in _running:
+        if not activity.finished.is_set():
+            activity.finished.set()
+            print(_CLEAR_LINE * sys.stderr.isatty(), end="", file=sys.stderr, flush=True)
+
+
 @contextmanager
 def timed(name: str, detail: Callable[[], str] = str) -> Iterator[Activity]:
     """Shows a heartbeat during the block, and then a line with its seconds and its result."""
@@ -60,11 +69,10 @@ def timed(name: str, detail: Callable[[], str] = str) -> Iterator[Activity]:
 @contextmanager
 def heartbeat(name: str, detail: Callable[[], str] = str) -> Iterator[Activity]:
     """Prints the time so far at intervals during the block. Of nested heartbeats, only the innermost shows."""
-    current, finished = Activity(name, detail), threading.Event()
-    terminal = sys.stderr.isatty()
+    current, terminal = Activity(name, detail), sys.stderr.isatty()
 
     def tick() -> None:
-        while not finished.wait(_TERMINAL_SECONDS if terminal else _LOG_SECONDS):
+        while not current.finished.wait(_TERMINAL_SECONDS if terminal else _LOG_SECONDS):
             if _running[-1] is current:
                 line = f"{name:<10}{current.seconds:6.0f} s  ... {current.status}"
                 line = (
@@ -78,7 +86,7 @@ def heartbeat(name: str, detail: Callable[[], str] = str) -> Iterator[Activity]:
     try:
         yield current
     finally:
-        finished.set()
+        current.finished.set()
         ticker.join()
         _running.remove(current)
         print(_CLEAR_LINE * terminal, end="", file=sys.stderr, flush=True)

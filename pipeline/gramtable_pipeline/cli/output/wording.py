@@ -17,12 +17,10 @@ def printable(text: str, quoted: Callable[[str], str] = repr) -> str:
     return "".join(character if character.isprintable() else quoted(character)[1:-1] for character in text)
 
 
-def citation(passage: Mapping[str, Any]) -> str:
-    """Names a passage's source, and its document's ID, title, headings, page and URL where they add something."""
-    source, headings = passage["source"], dict.fromkeys(filter(None, (passage["title"], *passage["section"])))
-    path = "" if source.endswith(path := " > ".join(headings)) else f'"{path}"'
-    page = "" if passage["page"] is None else f"page {passage['page']}"
-    return printable(", ".join(dict.fromkeys(filter(None, (source, passage["document"], path, page, passage["url"])))))
+def search_method(by: str, has_vectors: bool) -> str:
+    if by == "reranked":
+        return f"{search_method('both' if has_vectors else 'words', has_vectors)}, reranked"
+    return "words and meaning" if by == "both" else by
 
 
 def columns(rows: Sequence[Sequence[str]]) -> str:

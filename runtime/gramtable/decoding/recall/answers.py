@@ -1,4 +1,4 @@
-"""Chooses the answer to a question: a few runs of words with their probabilities, and the sentence that holds them."""
+"""Chooses the answer to a question: a few runs of words with their probabilities."""
 
 from bisect import bisect_right
 from collections.abc import Mapping
@@ -36,7 +36,6 @@ class Excerpt(NamedTuple):
 class Answer(NamedTuple):
     confidence: float  # that the table has the answer at all
     spans: list[Excerpt]
-    sentence: Excerpt
 
 
 def answer_to(question: Question, reader: PassageReader, scorer: Mapping[str, Array] | None) -> Answer | None:
@@ -54,9 +53,7 @@ def answer_to(question: Question, reader: PassageReader, scorer: Mapping[str, Ar
         sentence, start, stop = fit.sentences[owners[place]], words.starts[firsts[place]], words.stops[lasts[place]]
         start -= sentence.text.endswith(("$", "£", "€"), 0, start)
         spans.append(_excerpt(sentence, start, stop + sentence.text.startswith("%", stop), odds[place] / odds.sum()))
-    best = fit.sentences[np.bincount(owners, odds).argmax()]
-    whole = _excerpt(best, len(best.text) - len(best.text.lstrip()), len(best.text.rstrip()), 1)
-    return Answer(confidence, spans, whole)
+    return Answer(confidence, spans)
 
 
 def _excerpt(sentence: Sentence, start: int, stop: int, weight: float) -> Excerpt:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from itertools import pairwise, repeat, takewhile
+from itertools import pairwise, takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,17 +12,15 @@ from gramtable.decoding.memory import Memory
 from gramtable.decoding.mixing import Offers, mix_logits
 from gramtable.decoding.recall.abbreviations import Mention, begun, long_forms_of, mention_in
 from gramtable.decoding.recall.answers import Answer, Excerpt, answer_to
-from gramtable.decoding.recall.prompts import MARKER, Form, Prompt, prompt_in, without_preamble
+from gramtable.decoding.recall.prompts import Prompt, prompt_in, without_preamble
 from gramtable.decoding.recall.quotes import Quotations, Quote
 from gramtable.decoding.recall.sentences import Question
 from gramtable.decoding.step import Method, Step
 from gramtable.retrieval.passages import PassageReader
-from gramtable_schemas.keys import BOUNDARY
 
 _REMEMBERED = 256  # questions, and abbreviations
-_SURE_ODDS = 1000.0  # against all that the model would say, so that a sampled reply seldom leaves its passage
+_SURE_ODDS = 1000.0  # against all that the model would say, so that a sampled quotation seldom leaves its passage
 _SPAN_ODDS = 30.0
-_LEAST_CONFIDENCE_IN_CHAT = 0.5
 _LEAST_LOG_ODDS = -4.0
 # The power of the model's own probability, in choosing where a span starts, and whether it goes on.
 _SAY_AT_START, _SAY_LATER = 0.7, 0.3
@@ -41,7 +39,7 @@ class Offer(NamedTuple):
 
 
 class _Reading(NamedTuple):
-    tokens: list[int]
+    last_piece: bytes
     prompt: Prompt | None
     quote: Quote | None
     mention: Mention | None
@@ -54,7 +52,7 @@ class Recall(Method):
         passages = memory.reader.require_passages()
         self._scorer, spellings = passages.scorer(), passages.spellings[:-1][: memory.vocab_size]
         self._tokens = {spelling: token for token, spelling in enumerate(spellings) if spelling}
-        self._pieces = {token: spelling.replace(MARKER, b" ") for token, spelling in enumerate(spellings) if spelling}
+        self._pieces = {token: spelling for token, spelling in enumerate(spellings) if spelling}
         self._quotations = Quotations()
         self._answers: dict[bytes, Answer | None] = {}
         self._long_forms: dict[bytes, list[Excerpt]] = {}
@@ -72,29 +70,27 @@ class Recall(Method):
     def _read(self, step: Step) -> list[_Reading]:
         readings, spelling, passages = [], self._pieces.get, step.reader.require_passages()
         for tokens in step.kept_contexts.tolist():
-            if BOUNDARY in tokens:
-                tokens = tokens[len(tokens) - tokens[::-1].index(BOUNDARY) :]
-            pieces = list(map(spelling, tokens, repeat(MARKER)))
+            pieces: list[Any] = list(map(spelling, tokens))
+            if None in pieces:  # padding or a special token, where the text begins
+                pieces = pieces[len(pieces) - pieces[::-1].index(None) :]
             prompt = prompt_in(text := b"".join(pieces))
-            if prompt and len(tokens) == CONTEXT_TOKENS and text.startswith(prompt.question) and prompt.reply.strip():
+            if prompt and len(pieces) == CONTEXT_TOKENS and text.startswith(prompt.question) and prompt.reply.strip():
                 prompt = None  # a long reply is pushing the question out, and each step would ask a shorter one
-            if MARKER in pieces:
-                pieces = pieces[len(pieces) - pieces[::-1].index(MARKER) :]
-            readings.append(_Reading(tokens, prompt, self._quotations.quote_in(pieces, passages), mention_in(pieces)))
+            readings.append(
+                _Reading(b"".join(pieces[-1:]), prompt, self._quotations.quote_in(pieces, passages), mention_in(pieces))
+            )
         return readings
 
     def offers(self, step: Step) -> dict[int, Offer]:
         """Finds what the passages offer, by position."""
         readings, passages, offers = step.once(self._read), step.reader.require_passages(), {}
-        for position, (tokens, prompt, quote, mention) in enumerate(readings):
-            if prompt and (answer := self._answer(step, prompt)):
-                if offer := self._reply(step, prompt, answer, tokens):
-                    offers[position] = offer
-                if offer or prompt.reply.lstrip().startswith(answer.sentence.text):
-                    continue  # or a finished answer would run on as a quotation
+        for position, (last_piece, prompt, quote, mention) in enumerate(readings):
+            if prompt and (answer := self._answer(step, prompt)) and (offer := self._reply(step, prompt, answer)):
+                offers[position] = offer
+                continue
             offer = self._quotation(self._quotations.sequels(quote, passages)) if quote else None
             if mention and (not offer or offer.odds < 1):
-                offer = self._long_form(step, mention, self._pieces.get(tokens[-1], b"")) or offer
+                offer = self._long_form(step, mention, last_piece) or offer
             if offer:
                 offers[position] = offer
         return offers
@@ -109,32 +105,23 @@ class Recall(Method):
             answers[prompt.question] = next(filter(None, found), None)
         return answers[prompt.question]
 
-    def _reply(self, step: Step, prompt: Prompt, answer: Answer, tokens: list[int]) -> Offer | None:
+    def _reply(self, step: Step, prompt: Prompt, answer: Answer) -> Offer | None:
         # Once a reply has begun to copy, it goes on. Until then a model that is sure of its own answer keeps it.
         has_begun, odds = bool(prompt.reply.strip()), answer.confidence / (1 + 1 / _SPAN_ODDS - answer.confidence)
-        if prompt.form is Form.LABELLED:
-            say, frequencies = _SAY_LATER if has_begun else _SAY_AT_START, step.memory.frequencies
-            choices = [
-                (token, span, span.weight / float(frequencies[token]) ** (say * _FREQUENCY_SHARE))
-                for token, span in self._next_tokens(answer.spans, prompt, self._tokens.get(b"\n"))
-            ]
-            return _offer(_SPAN_ODDS if has_begun else odds, say, choices)
-        is_chat = prompt.form is Form.CHAT
-        if is_chat and answer.confidence < _LEAST_CONFIDENCE_IN_CHAT:
-            return None
-        ending = self._end_of_turn(tokens, step.memory) if is_chat else None
-        choices = [(token, whole, 1) for token, whole in self._next_tokens([answer.sentence], prompt, ending)]
-        return _offer(_SURE_ODDS if is_chat or has_begun else odds, 0, choices)
+        say, frequencies = _SAY_LATER if has_begun else _SAY_AT_START, step.memory.frequencies
+        choices = [
+            (token, span, span.weight / float(frequencies[token]) ** (say * _FREQUENCY_SHARE))
+            for token, span in self._next_tokens(answer.spans, prompt)
+        ]
+        return _offer(_SPAN_ODDS if has_begun else odds, say, choices)
 
-    def _next_tokens(
-        self, excerpts: list[Excerpt], prompt: Prompt, ending: int | None
-    ) -> Iterator[tuple[int, Excerpt]]:
+    def _next_tokens(self, excerpts: list[Excerpt], prompt: Prompt) -> Iterator[tuple[int, Excerpt]]:
         """Continues each excerpt that the whole reply so far has copied, so that no reply joins two."""
-        written, lead = prompt.reply.lstrip(), b"" if prompt.reply or prompt.form is Form.CHAT else b" "
+        written, lead = prompt.reply.lstrip(), b"" if prompt.reply else b" "
         for excerpt in excerpts:
             if excerpt.text.startswith(written):
                 is_done = len(written) == len(excerpt.text)
-                token = ending if is_done else self._token_for(lead + excerpt.piece_at(len(written)))
+                token = self._tokens.get(b"\n") if is_done else self._token_for(lead + excerpt.piece_at(len(written)))
                 if token is not None:
                     yield token, excerpt.after(len(written))
 
@@ -149,17 +136,6 @@ class Recall(Method):
         cuts = [cut for cut in excerpt.cuts if 0 < cut <= len(excerpt.text)][: most + 1]
         tokens = (self._tokens.get(excerpt.text[start:stop]) for start, stop in pairwise(cuts))
         return list(takewhile(lambda token: token is not None, tokens))  # type: ignore[arg-type]
-
-    def _end_of_turn(self, tokens: list[int], memory: Memory) -> int | None:
-        """Finds the token that closed the question's turn: the first of the last run of special tokens and roles."""
-        special = [place for place, token in enumerate(tokens) if token not in self._pieces]
-        last, stops = special[-1], memory.stop_tokens.tolist()
-        while len(special) > 1 and special[-1] - special[-2] <= 2:
-            special.pop()
-        if tokens[special[-1]] not in stops:
-            return next(iter(stops), None)
-        # One token alone, such as [/INST], opens the reply. A processor can't tell it from one that stops.
-        return tokens[special[-1]] if special[-1] != last else None
 
     def _quotation(self, excerpts: list[Excerpt]) -> Offer | None:
         if not excerpts or (log_odds := max(excerpt.weight for excerpt in excerpts)) < _LEAST_LOG_ODDS:

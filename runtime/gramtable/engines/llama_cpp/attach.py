@@ -113,8 +113,12 @@ class _LlamaAttachment(Attachment):
         return step.apply(_logits_at(address, len(contexts), self._memory.vocab_size))
 
     def _generate(self, drafter: Drafter, generate: Callable[..., Any], *args: Any, **options: Any) -> Any:
-        """Drafts unless the caller has processors or criteria, which would be shown a draft's unchecked tokens."""
-        is_plain = len(args) < 2 and not options.get("logits_processor") and not options.get("stopping_criteria")
+        """Drafts unless the caller has processors, which would be shown a draft's unchecked tokens.
+
+        Criteria, which every chat has, see only checked tokens. But under `logits_all` they would see other logits.
+        """
+        reads_logits = options.get("logits_processor") or (options.get("stopping_criteria") and self._model._logits_all)
+        is_plain = len(args) < 2 and not reads_logits
         self._model.draft_model = functools.partial(self._draft, Drafts(drafter, self._pacer)) if is_plain else None
         return generate(*args, **options)
 

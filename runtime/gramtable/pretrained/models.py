@@ -1,15 +1,18 @@
 """Loads a causal model for the commands that run one."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from transformers.utils import logging
 
 from gramtable.pretrained.loading import load_pretrained
 from gramtable.pretrained.precision import supported
 from gramtable_schemas.errors import Error
+
+CHAT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
 
 def load_model(name: str, device: str = "auto", dtype: str = "auto") -> Any:
@@ -54,6 +57,19 @@ def _load(name: str, dtype: str) -> Any:
     if config.is_encoder_decoder or any(kind.endswith("ForMaskedLM") for kind in config.architectures or ()):
         raise Error(f"'{name}' is not a causal language model. Choose one that predicts the next token.")
     return load_pretrained(AutoModelForCausalLM.from_pretrained, name, "model", dtype=dtype).eval()
+
+
+def chat_model_for(name: str) -> str:
+    """Returns a model's own name if it can chat, and otherwise that of a small instruct model."""
+    with suppress(Error):
+        if load_pretrained(AutoTokenizer.from_pretrained, name, "tokenizer").chat_template:
+            return name
+    return CHAT_MODEL
+
+
+def check_chat_template(tokenizer: Any) -> None:
+    if not tokenizer.chat_template:
+        raise Error(f"'{tokenizer.name_or_path}' has no chat template. Give an instruct model as --model.")
 
 
 def context_length(model: Any, most: int) -> int:

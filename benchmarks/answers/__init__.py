@@ -1,0 +1,1 @@
+"""Measures grounding, and the replies that models give from it."""
