@@ -4,7 +4,6 @@ import json
 import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from itertools import count
 
 import openai
 
@@ -33,17 +32,16 @@ def clients(setup: Setup) -> list[Row]:
         )
 
     def ask(number: int) -> list[str]:
-        outcomes, messages = [], asked(f"At which berth is the {boats[number]} moored?")
-        for _ in count():
+        outcomes, messages = list[str](), asked(f"At which berth is the {boats[number]} moored?")
+        while True:
             try:
-                reply = client.chat.completions.create(model="", messages=messages, max_tokens=16, timeout=600)  # type: ignore[arg-type]
+                reply = client.chat.completions.create(model="", messages=messages, max_tokens=16, timeout=600)
             except openai.OpenAIError:
                 return [*outcomes, "errors"]
             berths = {int(berth) for berth in re.findall(r"\d{3}", reply.choices[0].message.content or "")}
             outcomes.append("crossed" if any(berth % 100 != number for berth in berths) else "their own")
             if str(200 + number) in reply.model_dump()["sources"][0]["text"]:
-                break
-        return outcomes
+                return outcomes
 
     build(100)
     with served(setup.out / "serve.log", table) as client, ThreadPoolExecutor(len(boats)) as pool:

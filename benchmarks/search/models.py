@@ -22,7 +22,7 @@ from gramtable_schemas.arrays import Array
 from gramtable_schemas.rows import encode_vectors, vector_format
 
 HEADING = ["", "Measured"]
-_EMBEDDED, _AT_ONCE, _RERANKED_QUESTIONS = 100_000, 10_000, 20
+_EMBEDDED, _AT_ONCE, _RERANKED_QUESTIONS = 30_000, 10_000, 20
 _READER = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
 
@@ -66,8 +66,8 @@ def reranking(setup: Setup) -> list[Row]:
             def read(model: Any) -> object:
                 return [model(torch.tensor([passage.tokens]), logits_to_keep=1) for passage in best]
 
-            best, contenders = search(), [search, *(partial(read, model) for model in models.values())]
-            ours, *readings = (time / len(questions) for time in median_milliseconds(contenders, 2))
+            best, readers = search(), [partial(read, model) for model in models.values()]
+            ours, *readings = (time / len(questions) for time in median_milliseconds([search, *readers], 1))
         shares = (
             f"{ours / time:.2f} of reading in {dtype} ({time:.0f} ms)"
             for dtype, time in zip(models, readings, strict=True)

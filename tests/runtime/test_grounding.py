@@ -9,6 +9,8 @@ import pytest
 import gramtable
 from gramtable.answering.citations import Citer
 from gramtable.answering.prompt import opening_for
+from gramtable.answering.turns import Turns
+from gramtable.phrases.table import searcher_of
 from gramtable.retrieval.models import Reranker
 from gramtable.retrieval.passages import link_to
 from gramtable.storage.handle import reader_of
@@ -60,6 +62,8 @@ def test_content_parts_stay_parts(table):
         *("", None, "Thanks, that was helpful!", "Which zebra won the regatta?", "Write a poem about dragons and ice."),
         f"Translate into French: {WHEN}",
         f'Please fix the grammar of "{BUILT}"',
+        f"Make this more formal: {BUILT}",
+        f"Context: It was built in 1901. {WHEN}",
         f"Summarize this:\n{BUILT} {STEPS}",
         f"Context: It was built in 1901, out of red brick, by a firm from the mainland that has since closed.\n{WHEN}",
         f"Give this chat a title, in three to five words, and with no full stop.\nUSER: {WHEN}\nASSISTANT: {BUILT}",
@@ -73,6 +77,22 @@ def test_a_turn_that_asks_nothing_of_the_corpus_passes_through(table, text):
         assert (grounding.messages, grounding.sources) == (messages, [])
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "How do you rewrite URLs?",
+        "Can you translate files with it?",
+        "Fix this error: no header",
+        "What is a table?",
+        "Make it public",
+    ],
+)
+def test_a_question_with_an_editors_words_is_still_a_question(table, text):
+    turns = Turns(searcher_of(table).analyzer)
+    assert turns.asking([*REPLIED, user(text)]) == [0, 2]
+    assert list(turns.queries(text, []))
+
+
 def test_a_follow_up_is_searched_with_what_it_refers_to(table):
     assert table.ground([user("Who sees it?")]).sources == []
     assert table.ground([*REPLIED, user("Who sees it?")]).sources[0].document == "skerrow"
@@ -84,10 +104,17 @@ def test_a_follow_up_is_searched_with_what_it_refers_to(table):
 
 
 @pytest.mark.parametrize(
-    "request_", ["Can you say that more simply?", "Shorter, please.", "Translate that into German."]
+    "request_",
+    [
+        "Can you say that more simply?",
+        "Shorter, please.",
+        "Translate that into Welsh.",
+        "Shorten your last message",
+        "Explain it in lay terms",
+    ],
 )
 def test_a_request_to_reword_keeps_the_replys_sources(table, request_):
-    first, later = table.ground(REPLIED[:1]), [REPLIED[1], user(request_)] * 2
+    first, later = table.ground(REPLIED[:1]), [REPLIED[1], user("Thanks!"), *[REPLIED[1], user(request_)] * 2]
     grounding = table.ground([REPLIED[0], *later])
     assert (grounding.sources, grounding.messages) == (first.sources, [*first.messages, *later])
 
@@ -178,6 +205,21 @@ def test_a_sentence_cites_the_passage_with_its_figure_and_a_message_supports_a_n
         "The Osprey weighs 9 kg. The Kestrel QX-310 weighs 1200kg. The Kestrel weighs 9 kg. Bye, Bo Lind."
     )
     assert ([own.passage for own in cited.citations], cited.unsupported) == ([osprey, kestrel], [])
+
+
+def test_a_verdict_must_agree_with_the_passage(table):
+    source, question = (
+        passage("Tugs do not carry cattle. Ada runs the tugs."),
+        "Do tugs carry cattle, and does Bo run them?",
+    )
+    citer = Citer(searcher_of(table).analyzer, [source], question, [question])
+    replies = (
+        "Tugs do not carry cattle.",
+        "Yes, tugs carry cattle.",
+        "Yes, Bo runs the tugs.",
+        "Ada can't run the tugs.",
+    )
+    assert [bool(citer.cite(reply).citations) for reply in replies] == [True, False, False, False]
 
 
 def test_a_citations_link_is_a_web_address_or_a_path():

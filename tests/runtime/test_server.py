@@ -107,7 +107,6 @@ def test_an_upstream_reads_the_passages_and_its_reply_is_cited(serve, upstream):
 
 
 def test_messages_pass_through_when_nothing_fits_or_the_table_is_off_or_there_is_no_room(serve, upstream):
-    client = serve()
     for text, options, context in (
         ("Hello!", {}, 9999),
         (WHEN, {"enabled": False}, 9999),
@@ -115,8 +114,7 @@ def test_messages_pass_through_when_nothing_fits_or_the_table_is_off_or_there_is
         (WHEN, {}, 60),
     ):
         upstream.context = context
-        client.models.list()
-        reply = chat(client, text, extra_body={"gramtable": options})
+        reply = chat(serve(), text, extra_body={"gramtable": options})
         assert (upstream.requests[-1][2]["messages"], reply.sources, reply.choices[0].message.annotations) == (
             [user(text)],
             [],
@@ -214,6 +212,7 @@ def test_an_upstreams_failures_get_standard_errors(serve, upstream, stream):
         ((500, "text/html", "<h1>Oops"), 502, "Oops"),
         ((200, "text/event-stream", "data: <html>\n\n"), 502, "not in OpenAI's format"),
         ((200, "text/html", "<html>"), 502, "upstream"),
+        ((200, "application/json", '{"detail": "Oops"}'), 502, "upstream"),
     ):
         upstream.failure = failure
         with pytest.raises(openai.APIStatusError, match=message) as raised:

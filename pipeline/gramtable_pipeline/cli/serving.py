@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import os
+import signal
 import socket
 from collections.abc import Iterator
 from contextlib import aclosing, contextmanager, suppress
@@ -122,6 +123,7 @@ def _serve(arguments: argparse.Namespace) -> None:
         options: dict[str, Any] = {"lifespan": "off", "ws": "none", "timeout_graceful_shutdown": _PARTING_SECONDS}
         host = f"[{arguments.host}]" if ":" in arguments.host else arguments.host
         progress.say(f"Serving at http://{host}:{listener.getsockname()[1]}/v1")
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a child process is stopped too
         with suppress(KeyboardInterrupt):
             uvicorn.Server(uvicorn.Config(app, log_level="warning", **options)).run([listener])
 

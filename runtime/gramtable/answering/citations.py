@@ -11,14 +11,15 @@ from gramtable_schemas.sentences import sentence_starts
 from gramtable_schemas.words import Analyzer, words_in
 
 _LEAST_SHARE = 0.75  # of a sentence's words, and of those that the question lacks
+_BARE_ANSWER_WORDS = 2  # such as a name, which neither affirms nor denies
 _THOUGHTS = re.compile(r"\A\s*<think>.*?(?:</think>|\Z)", re.DOTALL)
 _LIST_MARK = re.compile(r"\s*(?:[-*•]\s+|\d{1,2}[.)](?:\s+|\Z))?")
 _NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
 _THOUSANDS = re.compile(r",(?=\d{3}\b)")
-_DENIAL = re.compile(r"\b(?:not|no|never|cannot|neither|nor|without)\b|n['’]t\b", re.IGNORECASE)  # noqa: RUF001
+_DENIAL = re.compile(r"\b(?:not|no|never|cannot|neither|nor)\b|n['’]t\b", re.IGNORECASE)  # noqa: RUF001
 _YES_OR_NO = re.compile(r"(?:yes|no)\b", re.IGNORECASE)
 _WORD = re.compile(r"\w+(?:[-.,]\d\w*)*")
-_FRAMING = "s yes no according based text passage above answer states says mentioned provided"
+_FRAMING = "s t yes no not according based text passage above answer states says mentioned provided"
 
 
 @dataclass(frozen=True)
@@ -65,24 +66,29 @@ class Citer:
 
     def _supporter(self, sentence: str, names: set[int]) -> Passage | None:
         """Finds the first passage with most of a sentence's words, its new names and its numbers."""
-        if not (words := self._own_keys(sentence)) or sentence.endswith(("?", ":")):
-            return None
-        new, numbers = words - self._asked, self._own_keys(" ".join(_NUMBER.findall(sentence)))
-        if not (new := new or (words if _YES_OR_NO.match(sentence) else set())):  # it only repeats the question
+        words, numbers = self._own_keys(sentence), self._own_keys(" ".join(_NUMBER.findall(sentence)))
+        is_verdict = bool(_YES_OR_NO.match(sentence) or _DENIAL.search(sentence))  # others must add to the question
+        new = words - self._asked or (words if is_verdict else set())
+        if not new or sentence.endswith(("?", ":")):
             return None
         shares = [
             (min(len(words & held) / len(words), len(new & held) / len(new)), passage)
             for passage, held in self._passages
-            if numbers | (names - self._asked) <= held
-            and (not _DENIAL.search(sentence) or _DENIAL.search(passage.text))
+            if numbers | (names & new) <= held
         ]
         share, best = max(shares, key=lambda pair: pair[0], default=(0, None))
-        return best if share >= _LEAST_SHARE else None
+        return best if best and share >= _LEAST_SHARE and self._agrees(sentence, words, best) else None
+
+    def _agrees(self, sentence: str, words: set[int], passage: Passage) -> bool:
+        """Tells whether a sentence and the passage's nearest one both deny something, or neither does."""
+        own = (passage.text[start:end] for start, end in _sentences(passage.text))
+        nearest = max(own, key=lambda text: len(words & self._own_keys(text)), default="")
+        return len(words) <= _BARE_ANSWER_WORDS or bool(_DENIAL.search(sentence)) == bool(_DENIAL.search(nearest))
 
     def _names_and_numbers(self, sentence: str) -> Iterator[str]:
         """Yields words with digits, and runs of capitalised words. A sentence's first is no name by itself."""
         runs: list[list[re.Match[str]]] = []
-        for word in _WORD.finditer(sentence):
+        for word in (words := list(_WORD.finditer(sentence))):
             if _NUMBER.search(word[0]):
                 yield word[0]
             elif word[0][0].isupper() and self._own_keys(word[0]):
@@ -91,7 +97,7 @@ class Citer:
                 else:
                     runs.append([word])
         for run in runs:
-            if len(run) > 1 or words_in(sentence[: run[0].start()]) or len(words_in(sentence)) == 1:
+            if len(run) > 1 or run[0] is not words[0] or len(words) == 1:
                 yield sentence[run[0].start() : run[-1].end()]
 
 

@@ -9,17 +9,23 @@ from gramtable_schemas.words import ENGLISH_STOP_WORDS, Analyzer, words_in
 
 _LONGEST_QUERY, _LONGEST_FOLLOW_UP = 600, 200  # characters
 _FEW_WORDS, _MATERIAL_WORDS, _EARLIER_TURNS = 4, 15, 2
-_EDIT = r"(?:translat|proofread|re-?(?:writ|word|phras|format)|paraphras|spell-?check|capitali[sz]|punctuat)\w*"
-_FIX = r"(?:fix|correct|check|improve|edit|polish|summari[sz]e|shorten|simplify|convert|repeat|classify)"
+_LEAD_IN = r"\W*(?:(?:please|now|ok|(?:can|could|would) you)\W+)*"
+_EDIT = r"(?:translate|proofread|re-?(?:write|word|phrase|format)|paraphrase|summari[sz]e|shorten|simplify|repeat)\b"
 _SUPPLIED = r"""[^:\n"“]{0,120}(?::\s|\n|["“]| ')\s*\S"""
-_LEAD_IN = r"\W*(?:(?:please|now|can you|could you|would you|how do you|how would you)\W+)*"
-_TASK = re.compile(rf"{_LEAD_IN}(?:{_EDIT}\b|{_FIX}\b(?:{_SUPPLIED}|.{{0,30}}\b(?:grammar|spelling|typos?)\b))", re.I)
-_MATERIAL = r"(?:text|passage|context|paragraph|article|excerpt|document|conversation|chat|history|notes?|e-?mail)"
-_POINTER = re.compile(
-    rf"\b(?:(?:following|above|this|given|provided) {_MATERIAL}|{_MATERIAL} (?:above|below))\b"
-    rf"|^[#*< ]*(?:{_MATERIAL}|chat.history|user|assistant)[*]*[:>]",
-    re.IGNORECASE | re.MULTILINE,
+_TASK = re.compile(
+    rf"{_LEAD_IN}(?:{_EDIT}{_SUPPLIED}|translate\b[^?]*$"
+    rf"|(?:make|put|say|turn|convert|correct|improve|edit|polish|classify) (?:this|these|the following)\b{_SUPPLIED}"
+    r"|(?:fix|correct|check|improve)\b.{0,30}\b(?:grammar|spelling|punctuation|typos?|sentence)\b)",
+    re.IGNORECASE,
 )
+_ABOUT_REPLY = re.compile(
+    rf"{_LEAD_IN}(?:({_EDIT})|make|put|say|explain|turn|write) (?:that|it|this|the above|your|the (?:last|previous))\b",
+    re.IGNORECASE,
+)
+_NEW_QUESTION = re.compile(r"\W*(?:what|how|which|where|when|who)\b(?!.*\b(?:mean|that|it)\b)", re.IGNORECASE)
+_MATERIAL = r"(?:text|passage|context|paragraph|article|excerpt|document|conversation|chat|history)"
+_POINTER = re.compile(rf"\b(?:(?:following|above|given|provided) {_MATERIAL}|{_MATERIAL} (?:above|below))\b", re.I)
+_LABELLED = re.compile(rf"^[#*< ]*(?:{_MATERIAL}|chat.history|user|assistant)[*]*[:>]", re.IGNORECASE | re.MULTILINE)
 _STOPS = "。！？："  # noqa: RUF001
 _QUESTION = re.compile(
     rf"(?:^|(?<=[.!?:] )|(?<=[{_STOPS}]))((?:(?![.!?:] )[^\n{_STOPS}]){{1,400}}[?\uff1f])", re.MULTILINE
@@ -59,22 +65,26 @@ class Turns:
     def asking(self, messages: Sequence[Message]) -> list[int]:
         """Lists the user's turns up to the one that needs passages. To reword a reply takes that reply's."""
         turns = [number for number, message in enumerate(messages) if message["role"] == "user"]
-        while len(turns) > 1 and self._is_rewording(text_of(messages[turns[-1]])):
-            turns.pop()
+        if len(turns) > 1 and self._is_rewording(text_of(messages[turns[-1]])):
+            while len(turns) > 1 and (
+                self._is_rewording(text := text_of(messages[turns[-1]])) or not self._topic(text)
+            ):
+                turns.pop()
         return turns
 
     def _is_rewording(self, text: str) -> bool:
-        if len(text) > _LONGEST_FOLLOW_UP:
+        if len(text) > _LONGEST_FOLLOW_UP or _NEW_QUESTION.match(text):
             return False
-        topic = self._topic(text)
-        return topic <= self._rewording and bool(topic or ("?" in text and len(words_in(text)) <= _FEW_WORDS))
+        if (about := _ABOUT_REPLY.match(text)) and not re.match(_SUPPLIED, rest := text[about.end() :]):
+            return bool(about[1] or self._topic(rest) & self._rewording or not self._topic(rest))
+        return bool(topic := self._topic(text)) and topic <= self._rewording
 
     def queries(self, text: str, earlier: Sequence[str]) -> Iterator[Query]:
         """Yields the searches to try for a turn, after the user's `earlier` ones. A task on its own text has none."""
         ends = text if len(text) <= 2 * _LONGEST_QUERY else f"{text[:_LONGEST_QUERY]}\n{text[-_LONGEST_QUERY:]}"
         question = next(reversed(_QUESTION.findall(ends)), "").strip()
         has_material = len(words_in(ends)) - len(words_in(question)) > _MATERIAL_WORDS and _POINTER.search(ends)
-        if _TASK.match(ends) or has_material or not (question or self._topic(ends)):
+        if _TASK.match(ends) or has_material or _LABELLED.search(ends) or not (question or self._topic(ends)):
             return
         context = " ".join(turn[-_LONGEST_FOLLOW_UP:] for turn in earlier[-_EARLIER_TURNS:])
         whole = ends.strip() if len(ends) <= _LONGEST_QUERY else ""

@@ -26,7 +26,7 @@ _LEAD_TOKENS = 4  # some tokenizers drop the space at the start of what they dec
 class LocalModel(Protocol):
     model: Any  # as `attach` takes it
     context: int
-    special_tokens: Collection[str]
+    special_tokens: list[str]
 
     def tokens_of(self, prompt: str | list[Message]) -> list[int]: ...
 
@@ -46,7 +46,7 @@ class _Stopped(Exception):
 
 
 class _Piece(NamedTuple):
-    index: int
+    choice_index: int
     text: str
     finish_reason: str | None = None
     tokens: int = 0  # of the whole choice, in its last piece
@@ -63,6 +63,9 @@ class LocalWriter:
 
     async def models(self) -> list[Json]:
         return [{"id": self._name, "object": "model", "created": 0, "owned_by": "gramtable"}]
+
+    async def prepare(self) -> None:
+        """Does nothing: the model's context is known."""
 
     def _tokens_of(self, prompt: str | list[Message]) -> list[int] | None:
         texts = [prompt] if isinstance(prompt, str) else [message["content"] for message in prompt]
@@ -95,7 +98,7 @@ class LocalWriter:
                     raise
                 warnings.warn(f"The model gets the table's passages, but no drafts or phrases. {error}", stacklevel=1)
                 self._attachments[methods] = None
-        return attachment.resumed() if (attachment := self._attachments[methods]) else nullcontext()
+        return known.resumed() if (known := self._attachments[methods]) else nullcontext()
 
     def _write(self, request: Request, prompt: list[int], sampling: Sampling, send: Callable[[_Piece], None]) -> None:
         room = self._model.context - len(prompt)
@@ -138,7 +141,9 @@ class LocalWriter:
             async for piece in pieces:
                 texts.append(piece.text)
                 if piece.finish_reason:
-                    choices.append(choice(request.route, piece.index, "".join(texts), piece.finish_reason, False))
+                    choices.append(
+                        choice(request.route, piece.choice_index, "".join(texts), piece.finish_reason, False)
+                    )
                     texts = []
         return envelope(request.route, self._name, False) | {"choices": choices, "usage": counts}
 

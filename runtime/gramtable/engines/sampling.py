@@ -49,11 +49,10 @@ _RULES = {
 
 
 def sampling_of(request: Request) -> Sampling:
-    given = {}
+    given: dict[str, Any] = {}
     for name, value in request.body.items():
-        if value is None or name in (*_READ_ELSEWHERE, *_IDLE) or value in _AS_IF_ABSENT.get(name, ()):
-            continue
-        if name == "logprobs" and value is False:
+        is_off = value is None or (name == "logprobs" and value is False) or value in _AS_IF_ABSENT.get(name, ())
+        if is_off or name in (*_READ_ELSEWHERE, *_IDLE):
             continue
         if name not in _RULES:
             raise _unsupported(name)

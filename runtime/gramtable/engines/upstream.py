@@ -3,23 +3,20 @@
 import json
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Any
 
 import httpx2
 
-from gramtable.answering.messages import Message
+from gramtable.answering.messages import Message, text_of
 from gramtable.engines.writer import USUAL_REPLY_TOKENS, Json, Refusal, Request
 from gramtable_schemas.errors import Error
 
 _TIMEOUT = httpx2.Timeout(600, connect=3)
-_BYTES_PER_TOKEN = 3  # fewer than most text has, since the tokenizer is not here
+_TEMPLATE_TOKENS, _BYTES_PER_TOKEN = 48, 3  # fewer than most text has, since the tokenizer is not here
 _SHOWN_CHARACTERS = 500
 
 
 class Upstream:
     """Passes every field on, and none of the client's headers. `model` replaces the name that a client gives."""
-
-    special_tokens = ()
 
     def __init__(
         self, url: str, key: str | None, model: str | None, name: str | None = None, socket: str | None = None
@@ -33,6 +30,7 @@ class Upstream:
         if key and not (key.isascii() and key.isprintable()):
             raise Error("The upstream's key has a character that no header can hold.")
         self._model, self._name, self._key, self._listed = model, name, key, list[Json]()
+        self.special_tokens, self._has_asked = list[str](), False
         self._client = httpx2.AsyncClient(
             base_url=address.copy_with(path="/v1") if address.path == "/" else address,
             headers={"Authorization": f"Bearer {key}"} if key else {},
@@ -61,27 +59,41 @@ class Upstream:
         if status in (401, 403):  # its message may quote the key
             return Refusal("The upstream refuses its key. Set GRAMTABLE_UPSTREAM_API_KEY where gramtable runs.", 502)
         try:
-            message = str((error := json.loads(content)).get("error", error)["message"])
+            error = (parsed := json.loads(content)).get("error", parsed)
+            message, param, code = str(error["message"]), error.get("param"), error.get("code")
         except (ValueError, LookupError, TypeError, AttributeError):
-            message = content.decode(errors="replace")
-        message = message.replace(self._key, "…") if self._key else message
-        return Refusal(f"The upstream says: {message[:_SHOWN_CHARACTERS]}", status if 400 <= status < 500 else 502)
+            message, param, code = content.decode(errors="replace"), None, None
+        message = (
+            f"The upstream says: {(message.replace(self._key, '…') if self._key else message)[:_SHOWN_CHARACTERS]}"
+        )
+        return Refusal(message, status if 400 <= status < 500 else 502, param, code)
 
     def _parsed(self, data: str | bytes, listing: str) -> Json:
         """Parses a reply, a chunk or the list of models, which has its objects under `listing`."""
         try:
-            parsed: Any = json.loads(data)
-            if not parsed.get("error") and all(isinstance(item, dict) for item in parsed.get(listing) or ()):
-                return dict(parsed) | {listing: parsed.get(listing) or []}
+            parsed: Json = json.loads(data)
+            items = parsed.get(listing) or []
+            is_whole = (listing in parsed or "usage" in parsed) and all(isinstance(item, dict) for item in items)
         except (ValueError, TypeError, AttributeError):
             raise Refusal("The upstream's reply is not in OpenAI's format. Check its URL.", 502) from None
-        raise self._refusal(502, json.dumps(parsed).encode())
+        if parsed.get("error") or not is_whole:
+            raise self._refusal(502, json.dumps(parsed).encode())
+        return parsed | {listing: items}
 
     async def models(self) -> list[Json]:
         async with self._response("models") as response:
             self._listed = self._parsed(await response.aread(), "data")["data"]
         name = self._name or self._model
         return [{"id": name, "object": "model", "created": 0, "owned_by": "gramtable"}] if name else self._listed
+
+    async def prepare(self) -> None:
+        if not self._has_asked:
+            try:
+                await self.models()
+            except Refusal as refusal:
+                if isinstance(refusal.__cause__, httpx2.TransportError):
+                    raise
+            self._has_asked = True  # a server need not list its models
 
     def fits(self, request: Request, messages: list[Message]) -> bool:
         """Goes by the context that vLLM and llama-server list with their models."""
@@ -91,8 +103,11 @@ class Upstream:
         )
         if not isinstance(context := own.get("max_model_len") or (own.get("meta") or {}).get("n_ctx"), int):
             return True
-        size = len(json.dumps([messages, request.body.get("tools")], ensure_ascii=False).encode())
-        return size // _BYTES_PER_TOKEN + min(request.most_tokens or USUAL_REPLY_TOKENS, context // 2) <= context
+        size = len(json.dumps([*map(text_of, messages), request.body.get("tools")], ensure_ascii=False).encode())
+        return (
+            size // _BYTES_PER_TOKEN + _TEMPLATE_TOKENS + min(request.most_tokens or USUAL_REPLY_TOKENS, context // 2)
+            <= context
+        )
 
     async def _body(self, request: Request) -> Json:
         model = self._model or (None if request.body.get("model") == self._name else request.body.get("model"))

@@ -2,7 +2,7 @@
 
 import time
 import uuid
-from collections.abc import AsyncGenerator, Collection
+from collections.abc import AsyncGenerator
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -19,9 +19,9 @@ USUAL_REPLY_TOKENS = 256  # the room that passages leave for a reply whose lengt
 class Refusal(Error):
     """A request can't be served. `status` is HTTP's, and `param` names the field that is at fault."""
 
-    def __init__(self, message: str, status: int = 400, param: str | None = None) -> None:
+    def __init__(self, message: str, status: int = 400, param: str | None = None, code: str | None = None) -> None:
         super().__init__(message)
-        self.status, self.param = status, param
+        self.status, self.param, self.code = status, param, code
 
 
 @dataclass(frozen=True)
@@ -36,9 +36,12 @@ class Request:
 
 
 class Writer(Protocol):
-    special_tokens: Collection[str]
+    special_tokens: list[str]
 
     async def models(self) -> list[Json]: ...
+
+    async def prepare(self) -> None:
+        """Learns what `fits` needs."""
 
     def fits(self, request: Request, messages: list[Message]) -> bool:
         """Tells whether the model's context has room for these messages in the request's place, and for the reply."""

@@ -146,4 +146,11 @@ def _explained(error: Exception) -> tuple[int, Json]:
         logging.getLogger("gramtable").error("A request has failed.", exc_info=error)
         status, message = 500, "The server has failed. Its log says why."
     kind = "server_error" if status >= 500 else _ERROR_TYPES.get(status, "invalid_request_error")
-    return status, {"error": {"message": message, "type": kind, "param": getattr(error, "param", None), "code": None}}
+    return status, {
+        "error": {
+            "message": message,
+            "type": kind,
+            "param": getattr(error, "param", None),
+            "code": getattr(error, "code", None),
+        }
+    }

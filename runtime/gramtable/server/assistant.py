@@ -39,14 +39,14 @@ class Assistant:
         with self.table.current() as table:
             request, grounding = await self._prepared(route, body, table)
             if self._declines(grounding):
-                reply = (
+                reply: Json = (
                     envelope(route, body.get("model") or "", False) | _declined(body, False) | {"usage": usage(0, 0)}
                 )
             else:
                 reply = await self.writer.reply(request)
         if grounding:
             for own in reply["choices"]:
-                message = own.setdefault("message", {})
+                own["message"] = message = own.get("message") or {}
                 await _cite(grounding, message.get("content"), own, message)
         return reply | _sources(grounding) if route == CHAT else reply
 
@@ -83,6 +83,7 @@ class Assistant:
         check_messages(body.get("messages"))
         if not options.enabled or not reader_of(table).passages:
             return request, None
+        await self.writer.prepare()
         fits, special = partial(self.writer.fits, request), self.writer.special_tokens
         grounding = await asyncio.to_thread(
             ground, searcher_of(table), own["messages"], options.k, options.under, fits, self._strict, special

@@ -15,7 +15,7 @@ from tempfile import TemporaryDirectory
 
 from gramtable.engines.upstream import Upstream
 from gramtable.engines.vllm.settings import Settings
-from gramtable.engines.writer import COMPLETIONS, Json, Request
+from gramtable.engines.writer import COMPLETIONS, Json, Request, Writer
 from gramtable.phrases.table import Table
 from gramtable_schemas.errors import Error
 
@@ -38,9 +38,7 @@ class _Vllm(Upstream):
 
 
 @contextmanager
-def vllm_upstream(
-    table: Table, settings: Settings, name: str, device: str, options: Sequence[str]
-) -> Iterator[Upstream]:
+def vllm_upstream(table: Table, settings: Settings, name: str, device: str, options: Sequence[str]) -> Iterator[Writer]:
     if not find_spec("vllm"):
         raise Error("vLLM is not installed here. Install it as its own manual says, or give another --engine.")
     if taken := next((option for option in options if option.replace("_", "-").startswith(_OURS)), None):
