@@ -207,6 +207,12 @@ def test_a_sentence_cites_the_passage_with_its_figure_and_a_message_supports_a_n
     assert ([own.passage for own in cited.citations], cited.unsupported) == ([osprey, kestrel], [])
 
 
+def test_a_neighbouring_rows_figure_is_not_cited(table):
+    source = passage("| Boat | Most passengers |\n|---|---|\n| Harbour tug | 3 |\n| Harbour ferry | 500 |")
+    citer = Citer(searcher_of(table).analyzer, [source], "What is the most passengers on the harbour ferry?", [])
+    assert [len(citer.cite(f"The most passengers on the harbour ferry is {n}.").citations) for n in (500, 3)] == [1, 0]
+
+
 def test_a_verdict_must_agree_with_the_passage(table):
     source, question = (
         passage("Tugs do not carry cattle. Ada runs the tugs."),

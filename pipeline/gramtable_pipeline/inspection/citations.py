@@ -19,6 +19,7 @@ from gramtable_schemas.passages import spell
 
 BACKED_OFF = "The memory backed off: this text is unlike the table's corpus."
 _CITED = ("source", "document", "title", "section", "page", "url")
+_LEAST_ODDS = 0.5  # below them, a token that a passage offers is there by chance
 _LEAST_TRUST = 0.1  # on average
 
 
@@ -31,6 +32,7 @@ def trace(
     memory = memory_for(model, table, calibration.arrays if calibration else {}, methods)
     step = memory.begin(contexts_at(np.array(tokens), np.arange(first - 1, len(tokens) - 1)), prefetch=False)
     offers = Recall(memory).offers(step) if "recall" in methods else {}
+    offers = {place: offer for place, offer in offers.items() if offer.odds >= _LEAST_ODDS}
     copied = [offers[place].excerpts.get(tokens[first + place]) if place in offers else None for place in range(new)]
     owners = [excerpt and excerpt.passage for excerpt in copied]
     recalled = []

@@ -1,6 +1,7 @@
 """Finds which passage supports each sentence of a reply, and which of its names and numbers nothing does."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -14,6 +15,8 @@ _LEAST_SHARE = 0.75  # of a sentence's words, and of those that the question lac
 _BARE_ANSWER_WORDS = 2  # such as a name, which neither affirms nor denies
 _THOUGHTS = re.compile(r"\A\s*<think>.*?(?:</think>|\Z)", re.DOTALL)
 _LIST_MARK = re.compile(r"\s*(?:[-*•]\s+|\d{1,2}[.)](?:\s+|\Z))?")
+_ROW = re.compile(r"\||[-+*] ")
+_ROWS, _HEADER = re.compile(rf"^((?:{_ROW.pattern}).*)", re.MULTILINE), re.compile(r"^\|.*\n\|[-|: ]+$", re.MULTILINE)
 _NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
 _THOUSANDS = re.compile(r",(?=\d{3}\b)")
 _DENIAL = re.compile(r"\b(?:not|no|never|cannot|neither|nor)\b|n['’]t\b", re.IGNORECASE)  # noqa: RUF001
@@ -80,10 +83,20 @@ class Citer:
         return best if best and share >= _LEAST_SHARE and self._agrees(sentence, words, best) else None
 
     def _agrees(self, sentence: str, words: set[int], passage: Passage) -> bool:
-        """Tells whether a sentence and the passage's nearest one both deny something, or neither does."""
-        own = (passage.text[start:end] for start, end in _sentences(passage.text))
-        nearest = max(own, key=lambda text: len(words & self._own_keys(text)), default="")
-        return len(words) <= _BARE_ANSWER_WORDS or bool(_DENIAL.search(sentence)) == bool(_DENIAL.search(nearest))
+        """Compares a sentence with the passage's nearest: both must deny something, or neither.
+
+        If that is a row or an item of a list, it must hold the new numbers itself, or they are its neighbour's.
+        """
+        if len(words) <= _BARE_ANSWER_WORDS:
+            return True
+        numbers = self._own_keys(" ".join(_NUMBER.findall(sentence))) - self._asked
+        held = {text: words & self._own_keys(text) for text in _statements(passage.text)}
+        holders = Counter(key for keys in held.values() for key in keys)
+        merits = {text: (sum(1 / holders[key] for key in keys - numbers), len(keys)) for text, keys in held.items()}
+        nearest = max(merits, key=merits.__getitem__, default="")
+        if _ROW.match(nearest) and not numbers <= held[nearest]:
+            return False
+        return bool(_DENIAL.search(sentence)) == bool(_DENIAL.search(nearest))
 
     def _names_and_numbers(self, sentence: str) -> Iterator[str]:
         """Yields words with digits, and runs of capitalised words. A sentence's first is no name by itself."""
@@ -99,6 +112,12 @@ class Citer:
         for run in runs:
             if len(run) > 1 or run[0] is not words[0] or len(words) == 1:
                 yield sentence[run[0].start() : run[-1].end()]
+
+
+def _statements(text: str) -> Iterator[str]:
+    """Yields a passage's rows, items and other sentences, without a table's header."""
+    for part in _ROWS.split(_HEADER.sub("", text)):
+        yield from [part] if _ROW.match(part) else (part[start:end] for start, end in _sentences(part))
 
 
 def _sentences(reply: str) -> Iterator[tuple[int, int]]:
