@@ -67,10 +67,10 @@ def _keep(
     (setup.out / f"replies-{name}-{setup.split}.json").write_text(json.dumps(records, indent=1))
 
 
-def _accuracy(setup: Setup, size: str, has_peers: bool) -> list[Row]:
+def _accuracy(setup: Setup, size: str, has_peers: bool, count: int = QUESTIONS) -> list[Row]:
     """Decodes in batches and in bfloat16, to be quick."""
     questions, model = (
-        setup.questions("nq")[:QUESTIONS],
+        setup.questions("nq")[:count],
         load_model(f"HuggingFaceTB/SmolLM2-{size}-Instruct", dtype="bfloat16"),
     )
 
@@ -96,7 +96,7 @@ def smaller(setup: Setup) -> list[Row]:
 
 
 def larger(setup: Setup) -> list[Row]:
-    return _accuracy(setup, "1.7B", has_peers=False)
+    return _accuracy(setup, "1.7B", has_peers=False, count=QUESTIONS // 2)
 
 
 def aws(setup: Setup) -> list[Row]:

@@ -3,6 +3,7 @@
 import json
 import shutil
 from collections import Counter, defaultdict
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -153,6 +154,14 @@ def test_held_out_text_is_known_to_be_in_the_corpus(table, tokenizer):
 
 def test_a_quotation_is_continued(reply):
     assert reply("was built in 1874. Its granite", 40).startswith(" tower has 212 steps. Ships see the lamp")
+
+
+def test_a_quotation_goes_on_into_the_next_passage(table, tokenizer, reply):
+    own = all_passages(table)
+    first, second = next(
+        pair for pair in pairwise(own) if pair[0].document == pair[1].document and len(pair[1].tokens) > 60
+    )
+    assert reply(tokenizer.decode(first.tokens[-40:]), 30, methods="recall") == tokenizer.decode(second.tokens[:30])
 
 
 def test_words_that_were_never_together_do_not_hide_a_later_quotation(table, tokenizer):

@@ -90,7 +90,7 @@ class WordIndex:
         return numbers[own], postings["frequency"][own]
 
     def frequencies(self, term: Term, numbers: Array) -> Array:
-        """Counts a term in each of some passages, whose numbers ascend."""
+        """Counts a term in each of some passages, whose numbers never fall."""
         if not term.passages or not len(numbers):
             return np.zeros(len(numbers), FREQUENCY)
         if is_dense(term.passages, self.count):
