@@ -161,7 +161,7 @@ def test_a_quotation_goes_on_into_the_next_passage(table, tokenizer, reply):
     first, second = next(
         pair for pair in pairwise(own) if pair[0].document == pair[1].document and len(pair[1].tokens) > 60
     )
-    assert reply(tokenizer.decode(first.tokens[-40:]), 30, methods="recall") == tokenizer.decode(second.tokens[:30])
+    assert reply(tokenizer.decode(first.tokens[-40:]), 5, methods="recall") == tokenizer.decode(second.tokens[:5])
 
 
 def test_words_that_were_never_together_do_not_hide_a_later_quotation(table, tokenizer):

@@ -46,14 +46,12 @@ def test_a_missing_file_is_named(table_copy, pattern):
         gramtable.open(table_copy)
 
 
-def test_a_newer_format_asks_for_an_upgrade(table_copy, monkeypatch):
+def test_a_newer_format_asks_for_an_upgrade(table_copy):
     manifest, path = read_manifest(table_copy), table_copy / "manifest.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 3}))
     with pytest.raises(gramtable.Error, match=r"format version 3.*Upgrade"):
         gramtable.open(table_copy)
-    with monkeypatch.context() as patch:
-        patch.setattr(manifest_codec, "FORMAT_VERSION", 2)
-        path.write_bytes(manifest_codec.encode_manifest(manifest))
+    path.write_bytes(manifest_codec.encode_manifest(replace(manifest, format_version=3)))
     with pytest.raises(gramtable.Error, match=r"format version 3.*Upgrade") as raised:
         gramtable.open(table_copy)
     assert not isinstance(raised.value, gramtable.CorruptTable)
