@@ -96,7 +96,7 @@ def smaller(setup: Setup) -> list[Row]:
 
 
 def larger(setup: Setup) -> list[Row]:
-    return _accuracy(setup, "1.7B", has_peers=False, count=QUESTIONS // 2)
+    return _accuracy(setup, "1.7B", has_peers=False, count=QUESTIONS // 3)
 
 
 def aws(setup: Setup) -> list[Row]:

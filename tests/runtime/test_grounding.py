@@ -178,6 +178,7 @@ def test_bad_arguments_are_refused(table, table_folder):
     [
         (f"{BUILT} It has 212 steps.", [BUILT, "It has 212 steps."], []),
         ("1874", ["1874"], []),
+        ("Orlick Sound", [], []),
         ("1874.", ["1874."], []),
         (f"É🙂 is nice. {BUILT}", [BUILT], []),
         ("The lighthouse of Skerrow was built in 1875.", [], ["1875"]),

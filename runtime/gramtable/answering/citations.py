@@ -12,7 +12,6 @@ from gramtable_schemas.sentences import sentence_starts
 from gramtable_schemas.words import Analyzer, words_in
 
 _LEAST_SHARE = 0.75  # of a sentence's words, and of those that the question lacks
-_BARE_ANSWER_WORDS = 2  # such as a name, which neither affirms nor denies
 _THOUGHTS = re.compile(r"\A\s*<think>.*?(?:</think>|\Z)", re.DOTALL)
 _LIST_MARK = re.compile(r"\s*(?:[-*•]\s+|\d{1,2}[.)](?:\s+|\Z))?")
 _ROW = re.compile(r"\||[-+*] ")
@@ -47,6 +46,7 @@ class Citer:
         self._analyzer, self._idle = analyzer, analyzer.stop_keys | set(analyzer.keys(_FRAMING))
         texts = ["\n".join([passage.title, *passage.section, passage.text]) for passage in passages]
         self._passages = [(passage, self._keys(text)) for passage, text in zip(passages, texts, strict=True)]
+        self._question = self._own_keys(question)
         self._asked, self._known = self._keys(question), self._keys("\n".join([*texts, *messages]))
 
     def _keys(self, text: str) -> set[int]:
@@ -80,15 +80,16 @@ class Citer:
             if numbers | (names & new) <= held
         ]
         share, best = max(shares, key=lambda pair: pair[0], default=(0, None))
-        return best if best and share >= _LEAST_SHARE and self._agrees(sentence, words, best) else None
+        if not best or share < _LEAST_SHARE:
+            return None
+        is_bare = words <= names or len(words) == 1
+        return best if (self._answers(words, best) if is_bare else self._agrees(sentence, words, best)) else None
 
     def _agrees(self, sentence: str, words: set[int], passage: Passage) -> bool:
         """Compares a sentence with the passage's nearest: both must deny something, or neither.
 
         If that is a row or an item of a list, it must hold the new numbers itself, or they are its neighbour's.
         """
-        if len(words) <= _BARE_ANSWER_WORDS:
-            return True
         numbers = self._own_keys(" ".join(_NUMBER.findall(sentence))) - self._asked
         held = {text: words & self._own_keys(text) for text in _statements(passage.text)}
         holders = Counter(key for keys in held.values() for key in keys)
@@ -97,6 +98,12 @@ class Citer:
         if _ROW.match(nearest) and not numbers <= held[nearest]:
             return False
         return bool(_DENIAL.search(sentence)) == bool(_DENIAL.search(nearest))
+
+    def _answers(self, words: set[int], passage: Passage) -> bool:
+        """Tells whether a bare name or number stands in a sentence that, with the headings, is about the question."""
+        headings = self._own_keys(" ".join([passage.title, *passage.section, *_HEADER.findall(passage.text)]))
+        holders = (keys for keys in map(self._own_keys, _statements(passage.text)) if not words.isdisjoint(keys))
+        return any(len(self._question & (keys | headings)) >= len(self._question) / 2 for keys in holders)
 
     def _names_and_numbers(self, sentence: str) -> Iterator[str]:
         """Yields words with digits, and runs of capitalised words. A sentence's first is no name by itself."""
