@@ -15,7 +15,8 @@ def addresses_on(port):
 @pytest.mark.parametrize("engine", ["llama.cpp", "transformers"])
 def test_each_field_works_or_is_refused_by_name(stored_folder, tiny_gguf, tmp_path, engine):
     model = ("--model", tiny_gguf) if engine == "llama.cpp" else ("--engine", engine)
-    with served(tmp_path / "log", stored_folder / "passage-table", *model) as client:
+    exact = ("--type_k", 0, "--type_v", 0) * (engine == "llama.cpp")  # a random model's near ties need float32
+    with served(tmp_path / "log", stored_folder / "passage-table", *model, engine_options=exact) as client:
         assert addresses_on(client.base_url.port) == {"127.0.0.1"}
         check_endpoint(client)
     assert addresses_on(client.base_url.port) == set()

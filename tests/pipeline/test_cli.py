@@ -75,6 +75,7 @@ def test_spark_submit_runs_some_stages_and_the_command_does_the_rest(texts, toke
         "embed.max_vectors=0",
         "--set",
         "mine.entities=none",
+        "--set=recall.vectors=false",
     ]
     environment = os.environ | {
         "PYSPARK_PYTHON": sys.executable,

@@ -22,6 +22,7 @@ from tests.support import tiny
 from tests.support.files import write_jsonl
 from tests.support.naive import NaiveTable, assert_same, passages_of
 
+NO_VECTORS = "--set embed.max_vectors=0 --set recall.vectors=false"
 ROOT = Path(__file__).parents[2]
 
 
@@ -53,7 +54,7 @@ def test_make_wikipedia_downloads_a_dump_and_builds_it(site, model_folder, tmp_p
     (tmp_path / f"{name}.xml.bz2").write_bytes(b"".join(streams))
     (tmp_path / f"{name}-index.txt.bz2").write_bytes(bz2.compress(f"{len(streams[0])}:0:Bay 0\n".encode()))
     places = f"URL={site}", f"DATA={tmp_path}/data", f"OUT={tmp_path}/table"
-    make("wikipedia", *places, "MASTER=local[2]", f"ARGS=--set model={model_folder} --set embed.max_vectors=0")
+    make("wikipedia", *places, "MASTER=local[2]", f"ARGS=--set model={model_folder} {NO_VECTORS}")
     with gramtable.open(tmp_path / "table") as table:
         phrases = [table.phrase(number) for number in range(len(table))]
     assert [(found.kind, found.count) for found in phrases if found.text == " isle of Vane"] == [("entity", 10)]

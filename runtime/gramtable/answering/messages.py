@@ -34,7 +34,7 @@ def text_of(message: Message) -> str:
 
 
 def with_opening(message: Message, opening: str) -> Message:
-    """Copies a message, and puts some text before its own."""
+    """Copies a message, and puts some text before its own. Engines put a line break between parts."""
     if isinstance(content := message["content"], list):
-        return {**message, "content": [{"type": "text", "text": opening}, *content]}
+        return {**message, "content": [{"type": "text", "text": opening.removesuffix("\n")}, *content]}
     return {**message, "content": opening + content}
