@@ -208,6 +208,13 @@ def test_a_sentence_cites_the_passage_with_its_figure_and_a_message_supports_a_n
     assert ([own.passage for own in cited.citations], cited.unsupported) == ([osprey, kestrel], [])
 
 
+def test_a_figure_carries_one_word_that_the_passage_lacks(table):
+    source, question = passage("A harbour ferry has a hold of 400 tonnes."), "How large is the harbour ferry's hold?"
+    citer = Citer(searcher_of(table).analyzer, [source], question, [])
+    endings = ("400 tonnes in size", "400 tonnes of wet coal", "900 tonnes in size")
+    assert [len(citer.cite(f"The harbour ferry's hold is {end}.").citations) for end in endings] == [1, 0, 0]
+
+
 def test_a_neighbouring_rows_figure_is_not_cited(table):
     source = passage("| Boat | Most passengers |\n|---|---|\n| Harbour tug | 3 |\n| Harbour ferry | 500 |")
     citer = Citer(searcher_of(table).analyzer, [source], "What is the most passengers on the harbour ferry?", [])

@@ -74,8 +74,9 @@ class Citer:
         new = words - self._asked or (words if is_verdict else set())
         if not new or sentence.endswith(("?", ":")):
             return None
+        figure = bool(numbers & new)  # counts as two words, so that "4096 bytes in size" needs no "size"
         shares = [
-            (min(len(words & held) / len(words), len(new & held) / len(new)), passage)
+            (min(len(words & held) / len(words), (len(new & held) + figure) / (len(new) + figure)), passage)
             for passage, held in self._passages
             if numbers | (names & new) <= held
         ]

@@ -59,7 +59,8 @@ def sampling_of(request: Request) -> Sampling:
         given[name] = value = [value] if name == "stop" and isinstance(value, str) else value
         if not _RULES[name][1](value):
             raise Refusal(f"{name} must be {_RULES[name][0]}.", param=name)
-    return Sampling(**given | {"stop": tuple(filter(None, given.get("stop", ())))})
+    given["stop"] = tuple(filter(None, given.get("stop", ())))
+    return Sampling(**given)
 
 
 def prompt_of(request: Request) -> str | list[Message]:

@@ -73,7 +73,7 @@ class Quotations:
             if len(self._never_together) >= _REMEMBERED:
                 self._never_together = {}
             self._never_together[first] = tried
-        return numbers[needs_next.argsort(kind="stable")]
+        return np.asarray(numbers[needs_next.argsort(kind="stable")])
 
     def _candidates(self, quote: Quote, reader: PassageReader) -> Array:
         """Finds the passages that may hold the quotation. Where its end is a stock phrase, its earlier words choose."""
