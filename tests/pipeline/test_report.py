@@ -135,7 +135,8 @@ def test_the_names_of_held_out_documents_stay_text(build, texts, tmp_path):
     out = build(corpus, tmp_path / "table", "ingest.held_out=10", last_stage="write")
     page, counts = Page(report_path(out)), read_manifest(out).counts["select"]
     section = page.sections["Held-out documents"]
-    assert section.count("|<i>.jsonl|<b>") == section.count(HOSTILE[:-5] + r"\x1b[2J\u202e") == 10
+    title = HOSTILE[:-5].replace("<img src=x>", "") + r"\x1b[2J\u202e"  # a title loses its images
+    assert section.count("|<i>.jsonl|<b>") == section.count(title) == 10
     assert section.count("repeats the corpus") == counts["held_out_but_repeating_the_corpus"] > 0
     assert page.tags.isdisjoint({"script", "img", "b", "i"})
 

@@ -272,7 +272,7 @@ def test_auto_embeds_only_a_small_corpus_and_reranking_needs_no_vectors(
     settings = (*SETTINGS, "recall.vectors=auto", f"work={folder}.work")
     assert read_manifest(build(sources, tmp_path / "small", *settings)).retrieval.vectors
     assert not read_manifest(
-        build(sources, tmp_path / "offline", *settings, f"embed.encoder={tmp_path}")
+        build(sources, tmp_path / "offline", *settings, f"embed.encoder={tmp_path}/absent")
     ).retrieval.vectors
     monkeypatch.setattr("gramtable_pipeline.config.AUTO_EMBEDDED_TOKENS", 1000)
     large = build(sources, tmp_path / "large", *settings)
