@@ -84,14 +84,14 @@ class Citer:
         if not best or share < _LEAST_SHARE:
             return None
         is_bare = words <= names or len(words) == 1
-        return best if (self._answers(words, best) if is_bare else self._agrees(sentence, words, best)) else None
+        supports = self._answers(words, best) if is_bare else self._agrees(sentence, words, numbers - self._asked, best)
+        return best if supports else None
 
-    def _agrees(self, sentence: str, words: set[int], passage: Passage) -> bool:
+    def _agrees(self, sentence: str, words: set[int], numbers: set[int], passage: Passage) -> bool:
         """Compares a sentence with the passage's nearest: both must deny something, or neither.
 
-        If that is a row or an item of a list, it must hold the new numbers itself, or they are its neighbour's.
+        If that is a row or an item of a list, it must hold the new `numbers` itself, or they are its neighbour's.
         """
-        numbers = self._own_keys(" ".join(_NUMBER.findall(sentence))) - self._asked
         held = {text: words & self._own_keys(text) for text in _statements(passage.text)}
         holders = Counter(key for keys in held.values() for key in keys)
         merits = {text: (sum(1 / holders[key] for key in keys - numbers), len(keys)) for text, keys in held.items()}
