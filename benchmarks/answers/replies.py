@@ -20,7 +20,7 @@ from benchmarks.search.sets import Setup
 from gramtable.engines.local import Attaching, LocalWriter
 from gramtable.engines.transformers.model import TransformersModel
 from gramtable.engines.writer import CHAT, Request
-from gramtable.pretrained.models import CHAT_MODEL, load_model
+from gramtable.pretrained.models import CHAT_MODEL, load_for_serving, load_model
 from gramtable.retrieval.passages import reference
 from gramtable_pipeline.evaluation.answering import greedy_replies
 from gramtable_pipeline.evaluation.questions import holds_answer
@@ -67,10 +67,10 @@ def _keep(
     (setup.out / f"replies-{name}-{setup.split}.json").write_text(json.dumps(records, indent=1))
 
 
-def _accuracy(setup: Setup, size: str, has_peers: bool, count: int = QUESTIONS) -> list[Row]:
+def _accuracy(setup: Setup, size: str, has_peers: bool) -> list[Row]:
     """Decodes in batches and in bfloat16, to be quick."""
     questions, model = (
-        setup.questions("nq")[:count],
+        setup.questions("nq")[:QUESTIONS],
         load_model(f"HuggingFaceTB/SmolLM2-{size}-Instruct", dtype="bfloat16"),
     )
 
@@ -96,7 +96,7 @@ def smaller(setup: Setup) -> list[Row]:
 
 
 def larger(setup: Setup) -> list[Row]:
-    return _accuracy(setup, "1.7B", has_peers=False, count=QUESTIONS // 3)
+    return _accuracy(setup, "1.7B", has_peers=False)
 
 
 def aws(setup: Setup) -> list[Row]:
@@ -118,7 +118,7 @@ def aws(setup: Setup) -> list[Row]:
 
 def speed(setup: Setup) -> list[Row]:
     """Asks one question at a time, in turns, as `serve` does by default: in float32, and with drafts."""
-    writer = LocalWriter(TransformersModel(load_model(CHAT_MODEL)), CHAT_MODEL, Attaching(gramtable.attach))
+    writer = LocalWriter(TransformersModel(load_for_serving(CHAT_MODEL)), CHAT_MODEL, Attaching(gramtable.attach))
 
     async def timed(
         messages: Callable[[str], Messages], question: str, table: gramtable.Table | None

@@ -218,8 +218,8 @@ def _local_model(arguments: argparse.Namespace, path: str, is_gguf: bool, option
         raise gramtable.Error("transformers takes no options after --. For the server's, see gramtable serve --help.")
     with needs_extra("model", "Running a model"):
         from gramtable.engines.transformers.model import TransformersModel
-        from gramtable.pretrained.models import load_model
-    return TransformersModel(load_model(path, arguments.device or "auto", arguments.dtype or "auto"))
+        from gramtable.pretrained.models import load_for_serving
+    return TransformersModel(load_for_serving(path, arguments.device or "auto", arguments.dtype or "auto"))
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from transformers.utils import logging
 
 from gramtable.pretrained.loading import load_pretrained
-from gramtable.pretrained.precision import supported
+from gramtable.pretrained.precision import supported, use_onednn
 from gramtable_schemas.errors import Error
 
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -18,6 +18,11 @@ CHAT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 def load_model(name: str, device: str = "auto", dtype: str = "auto") -> Any:
     device = chosen_device(device)
     return _load(name, chosen_dtype(dtype, device)).to(device)
+
+
+def load_for_serving(name: str, device: str = "auto", dtype: str = "auto") -> Any:
+    use_onednn(model := load_model(name, device, dtype))
+    return model
 
 
 def load_for_calibration(name: str, device: str, dtype: str) -> Any:

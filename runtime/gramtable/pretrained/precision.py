@@ -1,5 +1,6 @@
-"""Runs an encoder's matrix products in fewer bits, on hardware that has instructions for them."""
+"""Runs matrix products as fast as the hardware allows: in fewer bits, or through oneDNN."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ def supported(precision: str, device: str) -> str:
     features: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)() if device == "cpu" else {}
     if precision == "int8" and features.get("avx512_vnni"):
         return "int8"
-    is_ampere = device != "cpu" and torch.cuda.get_device_capability(device) >= (8, 0)
+    is_ampere = torch.device(device).type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
     is_native = is_ampere or features.get("avx512_bf16") or features.get("amx_bf16")
     return "bfloat16" if is_native and precision != "float32" else "float32"
 
@@ -46,3 +47,18 @@ def quantize(model: Any) -> None:
         for name, child in list(parent.named_children()):
             if type(child) is nn.Linear:
                 setattr(parent, name, Int8Linear(child))
+
+
+def use_onednn(model: Any) -> None:
+    """Has oneDNN multiply in the float32 layers on the CPU, which then take no gradients.
+
+    torch's default is MKL. On AMD's processors that is a third as fast, and checking a draft costs it two steps.
+    """
+    for layer in model.modules() if torch.backends.mkldnn.is_available() else ():
+        if type(layer) is nn.Linear and layer.weight.is_cpu and layer.weight.dtype == torch.float32:
+            layer.weight.data = layer.weight.data.T.contiguous().T  # the order in which it reads them
+            layer.forward = partial(_onednn_linear, layer)  # type: ignore[method-assign]
+
+
+def _onednn_linear(layer: nn.Linear, inputs: torch.Tensor) -> Any:
+    return torch.ops.mkldnn._linear_pointwise(inputs, layer.weight, layer.bias, "none", [], "")
