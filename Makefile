@@ -10,7 +10,7 @@ MASTER ?= local[*]
 SPARK_CONF ?= conf/spark-local.conf
 
 .PHONY: setup demo wikipedia arxiv test pins long-test install-test cluster-test spark-versions-test fault-test engines-test vllm-test floor-test gpu-test py-files lint format \
-	bench-build bench-bucket bench-wikitext bench-entities bench-entity-cost bench-serve bench-quality bench-search bench-answers bench-recall bench-engines bench-rows bench-states bench-neighbors bench-footprint constraints
+	bench-build bench-bucket bench-wikitext bench-documents bench-entities bench-entity-cost bench-serve bench-quality bench-search bench-answers bench-recall bench-engines bench-rows bench-states bench-neighbors bench-footprint constraints
 
 setup: $(READY)
 
@@ -132,8 +132,11 @@ bench-bucket: $(READY) $(WEED)
 
 # wikiextractor is AGPL: a peer to measure against, and no dependency.
 bench-wikitext: $(READY)
-	$(BIN)/pip install --quiet wikiextractor==3.1.0
-	$(BIN)/python -m benchmarks.wikitext $(or $(INPUT),$(error Give a dump: make $@ INPUT=path))
+	$(BIN)/pip install --quiet wikiextractor==3.1.0 mwparserfromhell pylatexenc
+	$(BIN)/python -m benchmarks.markup $(or $(INPUT),$(error Give a dump: make $@ INPUT=path)) $(if $(TEX),--papers $(TEX))
+
+bench-documents: $(READY)
+	$(BIN)/python -m benchmarks.documents $(or $(INPUT),$(error Give a corpus: make $@ INPUT=path))
 
 bench-entities: $(READY)
 	$(BIN)/python -m benchmarks.entities $(or $(INPUT),$(error Give a CoNLL file: make $@ INPUT=path))
@@ -183,4 +186,4 @@ bench-footprint: $(READY)
 
 # Pins what is installed now. A local version such as torch's +cpu is not on every index.
 constraints:
-	PYTHONPATH=$(VENV)/quantizers $(BIN)/pip freeze --exclude-editable --exclude wikiextractor --exclude engramdb-python --exclude duckdb --exclude tokengrams --exclude bm25s --exclude tantivy | sed 's/+.*//' > constraints.txt
+	PYTHONPATH=$(VENV)/quantizers $(BIN)/pip freeze --exclude-editable --exclude wikiextractor --exclude mwparserfromhell --exclude pylatexenc --exclude engramdb-python --exclude duckdb --exclude tokengrams --exclude bm25s --exclude tantivy | sed 's/+.*//' > constraints.txt

@@ -17,7 +17,7 @@ from gramtable_pipeline.cli.output import progress
 from gramtable_pipeline.config import CalibrateConfig, Config
 from gramtable_pipeline.evaluation.text import Text
 from gramtable_pipeline.evaluation.text_table import change_of
-from gramtable_pipeline.sources.records import Document
+from gramtable_pipeline.sources.document import Document
 
 MODEL = Config().model
 DOCUMENTS, TOKENS = 64, 192

@@ -52,6 +52,7 @@ def small_model(table: Path, folder: Path) -> Any:
         reader = reader_of(opened)
         shape = {"hidden_size": WIDTH, "intermediate_size": 2 * WIDTH, "num_hidden_layers": LAYERS}
         config = LlamaConfig(vocab_size=reader.tokenizer.vocab_size, num_attention_heads=2, **shape)
+        config.name_or_path = reader.tokenizer.model
         model, text = AutoModelForCausalLM.from_config(config), torch.from_numpy(np.concatenate(reader.held_out()))
         optimizer, (rows, length) = torch.optim.Adam(model.parameters(), 0.005), TRAINING_SHAPE
         for _ in range(TRAINING_STEPS):

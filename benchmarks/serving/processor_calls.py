@@ -1,6 +1,7 @@
 """Times calls of `logits_processor`, in whichever version of gramtable this process imports."""
 
 import functools
+import json
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -10,13 +11,16 @@ import numpy as np
 import torch
 
 import gramtable
+from gramtable_schemas.manifest import MANIFEST_NAME
 
 _ABOVE_ANY_CPU_CACHE = 256 << 20  # bytes
 
 
 @functools.cache
 def _prepared(table: Path, dram: int) -> tuple[Callable[[Any, Any], Any], Any]:
-    return gramtable.logits_processor(gramtable.open(table, dram=dram)), np.ones(_ABOVE_ANY_CPU_CACHE // 8)
+    opened = gramtable.open(table, dram=dram)
+    model = json.loads((table / MANIFEST_NAME).read_bytes())["tokenizer"]["model"]
+    return gramtable.logits_processor(opened, model=model), np.ones(_ABOVE_ANY_CPU_CACHE // 8)
 
 
 def timed_call(table: Path, dram: int, tokens: Any, logits: Any, as_tensors: bool, is_cold: bool) -> tuple[float, Any]:

@@ -41,6 +41,7 @@ class IngestConfig:
     encoding: str = setting("", "of text files with no byte order mark (unset: UTF-8, or else detected)")
     chat_template: str = setting("", "render conversations with this model's chat template; true takes the build's")
     gitignore: bool = setting(True, "leave out what the .gitignore files inside an input folder list")
+    follow_links: bool = setting(False, "also read what a symbolic link leads to outside the input folder")
     exclude: tuple[str, ...] = setting((), "more files to leave out, as patterns of a .gitignore")
     exclude_ids: tuple[str, ...] = setting((), "documents to leave out, by their IDs")
     redact: tuple[str, ...] = setting(("keys",), "turned into gaps, besides keys: emails, regular expressions; or none")

@@ -128,7 +128,7 @@ def logits_processor(
 ) -> Callable[[Any, Any], Any]:
     """Returns the continuations and recall, as a function from the tokens so far and the logits to new logits.
 
-    `model` is the name that the table was calibrated for, and by default the one that it was built for.
+    `model` names the model whose logits these are, and so its calibration. Without it, cautious default gates apply.
     """
     with needs_extra("decode", "gramtable.logits_processor"):
         from gramtable.decoding.processor import ContinuationsProcessor

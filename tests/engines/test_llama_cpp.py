@@ -12,6 +12,7 @@ from gramtable.engines.attachment import overridden
 from gramtable.engines.transformers.identity import weight_signature
 from gramtable.storage.handle import reader_of
 from tests.support import tiny
+from tests.support.processors import own_processor
 from tests.support.serving import WHEN
 
 pytestmark = [pytest.mark.engines, pytest.mark.filterwarnings("error:.*is not calibrated")]
@@ -80,7 +81,7 @@ def test_a_call_with_its_own_processor_is_not_drafted_and_a_grammar_holds(load_l
 
 def test_the_plain_logits_processor_works_too(load_llama, table, texts):
     llama = load_llama()
-    processed = complete(llama, texts[0][:60], logits_processor=[gramtable.logits_processor(table)])
+    processed = complete(llama, texts[0][:60], logits_processor=[own_processor(table)])
     with gramtable.attach(llama, table):
         assert complete(llama, texts[0][:60]) == processed
 

@@ -8,6 +8,7 @@ from transformers import AutoModelForCausalLM, CompileConfig, DynamicCache
 
 import gramtable
 from tests.support.caches import cache_of, using
+from tests.support.processors import own_processor
 
 pytestmark = pytest.mark.gpu
 WITH_LOGITS = {"max_new_tokens": 8, "output_logits": True, "return_dict_in_generate": True, "eos_token_id": None}
@@ -104,7 +105,7 @@ def test_the_logits_processor(stored_folder, model, device, tokenizer, dtype):
     ids = tokenizer([QUESTION] * 2, return_tensors="pt")["input_ids"]
     logits = model(ids).logits[:, -1].to(dtype)
     with gramtable.open(stored_folder / "passage-table") as table:
-        process = gramtable.logits_processor(table)
+        process = own_processor(table)
         result = process(ids.to(device), logits.to(device))
         close(result, process(ids, logits), 5e-3 if dtype == torch.float32 else 0.13)
     assert (result.device.type, result.dtype) == (torch.device(device).type, dtype)

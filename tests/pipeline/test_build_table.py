@@ -15,8 +15,8 @@ from gramtable.storage.generation import read_manifest
 from gramtable_pipeline import build_table
 from gramtable_pipeline.builds import runner
 from gramtable_pipeline.config import IngestConfig
-from gramtable_pipeline.sources.columns import records_in
-from gramtable_pipeline.sources.fields import FieldReader
+from gramtable_pipeline.sources.records.columns import records_in
+from gramtable_pipeline.sources.records.fields import FieldReader
 from gramtable_pipeline.spark import executors
 from gramtable_pipeline.store import work
 from tests.support.files import table_contents, write_jsonl
@@ -172,7 +172,7 @@ def test_an_old_spark_a_wrong_java_and_connect_are_refused_first(spark, corpus, 
 
 
 def test_executors_are_checked(spark, corpus, tmp_path, monkeypatch):
-    assert executors.check_executors(spark, [corpus]) is False
+    assert executors.check_executors(spark, [corpus]) == set()
     with pytest.raises(gramtable.Error, match=r"can't read .*absent: No such file.*Every machine needs it"):
         executors.check_executors(spark, [corpus, tmp_path / "absent"])
     (tmp_path / "only_here.py").touch()

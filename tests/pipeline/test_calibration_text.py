@@ -14,7 +14,7 @@ from gramtable_pipeline.calibration import repeats
 from gramtable_pipeline.calibration.repeats import Marked, mark_repeats
 from gramtable_pipeline.calibration.text import held_out_text, own_text
 from gramtable_pipeline.calibration.windows import TooLittleText, split_windows
-from gramtable_pipeline.sources.records import Document
+from gramtable_pipeline.sources.document import Document
 from gramtable_schemas.keys import BOUNDARY
 from tests.support.checking import keep_checked_scorer, losses_on_new_tokens
 from tests.support.files import contents, write_jsonl

@@ -16,7 +16,7 @@ from gramtable_pipeline.cli.output.progress import Activity
 from gramtable_pipeline.evaluation.names import completions
 from gramtable_pipeline.evaluation.overlap import overlap
 from gramtable_pipeline.evaluation.text import Text
-from gramtable_pipeline.sources.records import Document
+from gramtable_pipeline.sources.document import Document
 from tests.support import tiny
 from tests.support.files import write_jsonl
 

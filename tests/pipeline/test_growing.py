@@ -4,6 +4,7 @@ import gzip
 import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -11,9 +12,9 @@ import pytest
 
 import gramtable
 from gramtable.storage.generation import read_manifest
-from gramtable_pipeline.builds import estimate
+from gramtable.storage.handle import reader_of
+from gramtable_pipeline.builds import estimate, sampling
 from gramtable_pipeline.config import IngestConfig
-from gramtable_pipeline.sources import sampling
 from gramtable_pipeline.sources.source import find_source
 from gramtable_pipeline.stages import sinks, write
 from gramtable_pipeline.store import shards
@@ -149,3 +150,25 @@ def test_no_corpus_is_broadcast_and_shards_of_several_pieces_hold_the_same(build
             assert (phrase := first.phrase(number)) == second.phrase(number)
             assert second.find(phrase.tokens) == number
             np.testing.assert_array_equal(first.continuations(number), second.continuations(number))
+
+
+@pytest.mark.long
+def test_a_rebuild_fits_the_other_models_again_or_keeps_their_calibrations(
+    build, cli, texts, model, tokenizer, tmp_path
+):
+    def rebuilt(count, *settings):
+        build(write_jsonl(tmp_path / "a.jsonl", texts[:count]), tmp_path / "table", *settings)
+        with gramtable.open(tmp_path / "table") as table:
+            found = reader_of(table).generation.calibrations()
+        return {Path(own.model).name: bool(own.figures.get("inherited")) for own in found}
+
+    assert rebuilt(120, "ingest.held_out=12") == {"llama": False}
+    for name in ("other", "gone"):
+        model.lm_head.weight.data.mul_(2)
+        model.save_pretrained(tmp_path / name)
+        tokenizer.save_pretrained(tmp_path / name)
+        cli("calibrate", tmp_path / "table", "--model", tmp_path / name)
+    shutil.rmtree(tmp_path / "gone")
+    assert rebuilt(130, "ingest.held_out=12") == {"llama": False, "other": False, "gone": True}
+    assert rebuilt(130) == {"llama": True, "other": True, "gone": True}
+    assert "fitted to an earlier build" in cli("inspect", tmp_path / "table").out

@@ -16,6 +16,7 @@ from gramtable.storage.handle import reader_of
 from gramtable_pipeline.evaluation.overlap import overlap
 from gramtable_pipeline.store import shards
 from tests.support.files import flip_bit, write_jsonl
+from tests.support.processors import own_processor
 
 BUILT = "The lighthouse of Skerrow was built in 1874."
 STEPS = "Its granite tower has 212 steps."
@@ -165,7 +166,7 @@ def test_a_quotation_goes_on_into_the_next_passage(table, tokenizer, reply):
 
 
 def test_words_that_were_never_together_do_not_hide_a_later_quotation(table, tokenizer):
-    processor, quoted = gramtable.logits_processor(table), tokenizer("was built in 1874. Its granite")["input_ids"]
+    processor, quoted = own_processor(table), tokenizer("was built in 1874. Its granite")["input_ids"]
     for text in ("was built in quince. Its granite", "was Skerrow in 1874. Its granite header is"):
         processor(tokenizer(text)["input_ids"], np.zeros(600, np.float32))
     assert processor(quoted, np.zeros(600, np.float32)).argmax() == tokenizer(" tower")["input_ids"][0]
@@ -208,7 +209,7 @@ def test_strength_scales_the_whole_memory(model, tokenizer, table):
     torch.testing.assert_close(change(0.5, methods="recall"), change(1, methods="recall") / 2, atol=1e-5, rtol=0)
     for strength in (-1, 20, float("nan"), "1"):
         with pytest.raises(gramtable.Error, match="strength must be"):
-            gramtable.logits_processor(table, strength=strength)
+            own_processor(table, strength=strength)
 
 
 def test_every_path_and_budget_gives_the_same_logits(folder, model, tokenizer):
@@ -219,7 +220,7 @@ def test_every_path_and_budget_gives_the_same_logits(folder, model, tokenizer):
     model.generation_config.eos_token_id = [0, 1]  # the processor takes every special token for one that stops
     for dram in (0, 100_000, "64MiB"):
         with gramtable.open(folder, dram=dram) as table:
-            processor = gramtable.logits_processor(table)
+            processor = own_processor(table)
             results += [processor(rows, bare), processor(rows, bare.clone().requires_grad_()).detach()]
             with gramtable.attach(model, table), torch.no_grad():
                 results.append(torch.stack([model(torch.tensor([row])).logits[0, -1] for row in rows]))
@@ -230,15 +231,15 @@ def test_every_path_and_budget_gives_the_same_logits(folder, model, tokenizer):
 
 def test_padding_that_also_ends_a_turn_and_a_null_character(table, tokenizer):
     tokens, logits = tokenizer(chat(tokenizer, "", WHEN))["input_ids"], np.zeros(600, np.float32)
-    padded = gramtable.logits_processor(table, pad_token_id=0)
-    np.testing.assert_array_equal(padded([0, 0, *tokens], logits), gramtable.logits_processor(table)(tokens, logits))
+    padded = own_processor(table, pad_token_id=0)
+    np.testing.assert_array_equal(padded([0, 0, *tokens], logits), own_processor(table)(tokens, logits))
     assert np.isfinite(padded(tokenizer(f"{WHEN}\0")["input_ids"], logits)).all()
 
 
 def test_a_question_is_searched_for_once_and_its_answer_does_not_run_on(table, tokenizer, monkeypatch):
     asked, answer_to = [], method.answer_to
     monkeypatch.setattr(method, "answer_to", lambda *arguments: asked.append(1) or answer_to(*arguments))
-    processor, tokens = gramtable.logits_processor(table), tokenizer(f"Q: {WHEN}\nA: 1874\n")["input_ids"]
+    processor, tokens = own_processor(table), tokenizer(f"Q: {WHEN}\nA: 1874\n")["input_ids"]
     recall = processor._memory(600).methods[-1]
     processor._memories[600].methods[:] = [recall]
     for length in range(140):
@@ -249,7 +250,7 @@ def test_a_question_is_searched_for_once_and_its_answer_does_not_run_on(table, t
 def test_a_masked_token_stays_masked(table, tokenizer):
     logits = np.zeros(600, np.float32)
     logits[seven := tokenizer.convert_tokens_to_ids("7")] = -np.inf
-    corrected = gramtable.logits_processor(table)(tokenizer(f"Q: {WHEN}\nA: 18")["input_ids"], logits)
+    corrected = own_processor(table)(tokenizer(f"Q: {WHEN}\nA: 18")["input_ids"], logits)
     assert np.flatnonzero(~np.isfinite(corrected)).tolist() == [seven]
 
 

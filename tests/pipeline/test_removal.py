@@ -1,6 +1,9 @@
 """What must not get into a table, and getting a document out of one."""
 
+import errno
 import json
+import os
+import stat
 from contextlib import suppress
 
 import numpy as np
@@ -11,6 +14,9 @@ import zstandard
 
 import gramtable
 from gramtable.storage.generation import read_manifest
+from gramtable_pipeline.stages import write
+from gramtable_pipeline.store.access import User, open_to
+from gramtable_schemas.errors import Error
 
 SETTINGS = ("embed.max_vectors=200", "recall.enabled=true", "mine.entities=fast", "ingest.held_out=12")
 SECRET = "Zqxv Jwkq"
@@ -39,7 +45,7 @@ def holders(folder, text, tokenizer):
 
 
 @pytest.mark.long
-def test_after_the_procedure_no_byte_holds_a_removed_document_or_a_key(build, cli, texts, tokenizer, tmp_path, capsys):
+def test_after_a_rebuild_no_byte_holds_a_removed_document_or_a_key(build, cli, texts, tokenizer, tmp_path, capsys):
     def by_hash(text):
         return xxhash.xxh3_128_digest(text.encode())
 
@@ -74,7 +80,6 @@ def test_after_the_procedure_no_byte_holds_a_removed_document_or_a_key(build, cl
     capsys.readouterr()
     build(corpus, table, *SETTINGS, "ingest.exclude_ids=[held, 7, mistyped]", f"ingest.redact=({SECRET}!)")
     assert "no document has these IDs of ingest.exclude_ids: mistyped\n" in capsys.readouterr().err
-    cli("clean", table)
     assert holders(out, SECRET, tokenizer) == set()
     assert "2 excluded by ID" in cli("inspect", table).out
     with gramtable.open(table) as opened:
@@ -105,3 +110,40 @@ def test_a_checkout_builds_and_what_tasks_notice_reaches_the_user(build, tmp_pat
     assert said.count("was read as Windows-1251. If that is wrong, set ingest.encoding") == 10
     [listing] = tmp_path.glob("table.work/warnings-*/*.json")
     assert len(listing.read_text().splitlines()) == 12
+
+
+@pytest.mark.long
+def test_a_redacted_file_name_is_in_no_output(build, cli, texts, tokenizer, tmp_path):
+    (corpus := tmp_path / "in").mkdir()
+    (corpus / "Zqxv Jwkq.md").write_text(texts[0])
+    (corpus / "Zqxv Jwkq.pdf").write_text("")
+    (corpus / "Zqxv Jwkq 2.md").write_text(texts[1])
+    settings = ("recall.enabled=true", f"ingest.redact=({SECRET})", f"ingest.exclude_ids={SECRET} 2.md")
+    table = build(corpus, tmp_path / "built/table", *settings)
+    assert SECRET not in cli("search", table, texts[0][:200], "--by", "words", "--json").out
+    assert {path.rpartition("/")[2] for path in holders(table.parent, SECRET, tokenizer)} <= {"spark.log"}
+
+
+@pytest.mark.long
+def test_a_file_that_no_task_wrote_does_not_get_into_the_table(build, corpus, tmp_path, monkeypatch):
+    def planting(context, folder):
+        (folder / "planted.calibration").write_text("")
+        return write_generation(context, folder)
+
+    write_generation = write.write_generation
+    monkeypatch.setattr(write, "write_generation", planting)
+    assert not list(build(corpus, tmp_path / "table").rglob("planted*"))
+
+
+def test_a_folder_is_opened_to_the_executors_users_alone(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOTSUP, "Not supported")
+
+    tmp_path.chmod(0o755)
+    for user in (User(65534, (65534,)), User(65534, (tmp_path.stat().st_gid,))):
+        with suppress(Error), open_to(tmp_path, [user]):  # the first needs a file system that has such lists
+            assert stat.S_IMODE(tmp_path.stat().st_mode) == 0o775
+        assert stat.S_IMODE(tmp_path.stat().st_mode) == 0o755
+        monkeypatch.setattr(os, "setxattr", refuse, raising=False)
+    with pytest.raises(Error, match="chgrp"), open_to(tmp_path, [User(65534, (65534,))]):
+        pass

@@ -8,7 +8,7 @@ import pytest
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, trainers
 
 from gramtable.pretrained.tokenizer import load_tokenizer, plain_tokenizer
-from gramtable_pipeline.sources.records import GAP
+from gramtable_pipeline.sources.document import GAP
 from gramtable_pipeline.tokens import vocabulary, windows, word_cache
 from gramtable_pipeline.tokens.spelling import Speller
 from gramtable_pipeline.tokens.word_cache import WordCache, splits_before_spaces

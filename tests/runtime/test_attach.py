@@ -233,5 +233,3 @@ def test_other_misuse_is_refused(model, table, model_folder):
         gramtable.attach(AutoModel.from_pretrained(model_folder), table)
     with pytest.raises(gramtable.Error, match="another tokenizer"):
         gramtable.attach(tiny.causal_model(vocab_size=100), table)
-    with pytest.warns(UserWarning, match="Pass tokenizer="):
-        gramtable.attach(tiny.causal_model(), table)

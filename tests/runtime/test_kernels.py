@@ -26,6 +26,7 @@ from gramtable.storage import disk
 from gramtable.storage.generation import Generation, read_manifest
 from gramtable.storage.handle import reader_of
 from gramtable_schemas.manifest import encode_manifest
+from tests.support.processors import own_processor
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 TABLE, VOCAB_SIZE = FIXTURES / "version-1", 600
@@ -153,7 +154,7 @@ def test_any_tokens_and_any_vocabulary(contexts, vocab_size):
 
 def test_any_logits(contexts):
     with gramtable.open(TABLE) as table:
-        processor = gramtable.logits_processor(table)
+        processor = own_processor(table)
         for value in (np.nan, np.inf, -np.inf, 3e38):
             assert processor(contexts[5], np.full(VOCAB_SIZE, value, np.float32)).shape == (VOCAB_SIZE,)
         step = processor._memory(VOCAB_SIZE).begin(contexts[:2])
@@ -167,10 +168,12 @@ import sys
 sys.modules.update(torch=None, transformers=None, tokenizers=None)
 import numba.extending, numpy as np, gramtable
 from gramtable_schemas.held_out import decode_held_out
+import json
 
 assert gramtable.__file__.startswith(sys.argv[2])
 with gramtable.open(f"{sys.argv[1]}/version-1") as table:
-    processor = gramtable.logits_processor(table, pad_token_id=7)
+    model = json.load(open(f"{sys.argv[1]}/version-1/manifest.json"))["tokenizer"]["model"]
+    processor = gramtable.logits_processor(table, model=model, pad_token_id=7)
     modules = [module for name, module in sys.modules.items() if name.startswith("gramtable.decoding.")]
     kernels = {each for module in modules for each in vars(module).values() if numba.extending.is_jitted(each)}
     assert len(kernels) > 10 and all(len(each.signatures) == 1 and each.targetoptions["nogil"] for each in kernels)

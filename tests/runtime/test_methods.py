@@ -15,6 +15,7 @@ from gramtable_pipeline.config import CalibrateConfig
 from tests.support import tiny
 from tests.support.caches import using
 from tests.support.naive_step import trust_in
+from tests.support.processors import own_processor
 
 EVERYTHING = ("continuations", "vectors", "back_off", "ngm", gramtable.TFEngram(selection="weighted"), "drafting")
 
@@ -157,7 +158,7 @@ def test_ngm_takes_padding_for_the_start(model, ids):
 
 
 def test_the_logits_processor_equals_the_attached_continuations(model, table, ids):
-    processor, logits = gramtable.logits_processor(table), model(ids).logits[:, -1]
+    processor, logits = own_processor(table), model(ids).logits[:, -1]
     untouched, processed = logits.clone(), model.generate(ids, max_new_tokens=8, logits_processor=[processor])
     with gramtable.attach(model, table, methods=("continuations", "back_off")):
         expected = model(ids).logits[:, -1]
@@ -177,22 +178,30 @@ def test_the_logits_processor_finds_a_model_folder_by_its_relative_path(table, m
 
 def test_the_logits_processor_serves_beam_search_once_renormalised(model, table, ids):
     options = {"max_new_tokens": 16, "num_beams": 3, "renormalize_logits": True}
-    processed = model.generate(ids, logits_processor=[gramtable.logits_processor(table)], **options)
+    processed = model.generate(ids, logits_processor=[own_processor(table)], **options)
     with gramtable.attach(model, table, methods=("continuations", "back_off")):
         assert torch.equal(model.generate(ids, **options), processed)
 
 
-def test_the_logits_processor_warns_if_two_sets_of_weights_share_a_name(table_copy, model):
+def test_the_logits_processor_takes_no_calibration_if_two_sets_of_weights_share_a_name(table_copy, model):
     model.lm_head.weight.mul_(2)
     with gramtable.open(table_copy) as table:
         calibrate(model, reader_of(table), CalibrateConfig(max_tokens=512), progress.Activity("calibrate"))
         with pytest.warns(UserWarning, match="2 sets of weights"):
-            gramtable.logits_processor(table)
+            assert own_processor(table)._calibration is None
+
+
+def test_the_logits_processor_takes_no_calibration_unless_it_is_told_the_model(model, table, ids):
+    logits = model(ids).logits[:, -1]
+    with pytest.warns(UserWarning, match="default gates"):
+        untold, other = (gramtable.logits_processor(table, model=name)(ids, logits) for name in (None, "other"))
+    assert torch.equal(untold, other)
+    assert not torch.equal(untold, own_processor(table)(ids, logits))
 
 
 def test_the_logits_processor_keeps_masks_and_skips_padding(model, table, ids):
     logits = model(ids).logits[0, -1].masked_fill(torch.arange(600) % 2 == 0, -torch.inf)
-    processor = gramtable.logits_processor(table, pad_token_id=int(ids[0, 0]))
+    processor = own_processor(table, pad_token_id=int(ids[0, 0]))
     assert torch.equal(processor(ids[0], logits).isfinite(), logits.isfinite())
     assert torch.equal(processor(ids[0, :2], logits), processor(ids[0, 1:2], logits))
     with pytest.raises(gramtable.Error, match="takes tokens"):

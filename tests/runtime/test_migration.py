@@ -15,6 +15,7 @@ from gramtable.retrieval import migration
 from gramtable.storage.generation import read_manifest
 from gramtable.storage.handle import reader_of
 from tests.support.files import contents, damage_at_random, flip_bit
+from tests.support.processors import own_processor
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "version-1-passages"
 FIELDS = ("source", "document", "text", "tokens", "title")
@@ -58,7 +59,7 @@ def test_it_opens_whole_and_unchanged_and_has_the_present_search(old, monkeypatc
 def test_its_scorer_still_answers(old, tokenizer):
     tokens = tokenizer("Q: When was the lighthouse of Skerrow built?\nA:")["input_ids"]
     with gramtable.open(old) as table:
-        processor = gramtable.logits_processor(table)
+        processor = own_processor(table)
         for _ in tokenizer(" 1874\n")["input_ids"]:
             tokens.append(int(processor(tokens, np.zeros(600, np.float32)).argmax()))
     assert tokenizer.decode(tokens).endswith("A: 1874\n")

@@ -9,13 +9,14 @@ import numpy as np
 import pytest
 
 import gramtable
+from tests.support.processors import own_processor
 
 
 def test_a_table_and_a_processor_reopen_in_another_process(table_folder, ids, monkeypatch, tmp_path):
     tokens, logits = ids.numpy(), np.random.default_rng(0).normal(size=(3, 600)).astype(np.float32)
     monkeypatch.chdir(table_folder.parent)
     with gramtable.open(table_folder.name, dram="100KB") as table:
-        processor = gramtable.logits_processor(table, back_off=False, strength=0.5, pad_token_id=int(tokens[0, -2]))
+        processor = own_processor(table, back_off=False, strength=0.5, pad_token_id=int(tokens[0, -2]))
         expected = processor(tokens, logits)
         monkeypatch.chdir(tmp_path)
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
@@ -26,7 +27,7 @@ def test_a_table_and_a_processor_reopen_in_another_process(table_folder, ids, mo
 
 
 def test_a_copy_that_is_dropped_closes_its_files(table):
-    pickled = pickle.dumps(gramtable.logits_processor(table))
+    pickled = pickle.dumps(own_processor(table))
     gc.collect()
     before = len(os.listdir("/dev/fd"))  # noqa: PTH208
     for _ in range(3):
@@ -37,7 +38,7 @@ def test_a_copy_that_is_dropped_closes_its_files(table):
 
 def test_a_table_that_has_changed_or_gone_says_so(table_copy, stored_folder):
     with gramtable.open(table_copy) as table:
-        pickled, processor = pickle.dumps(table), pickle.dumps(gramtable.logits_processor(table))
+        pickled, processor = pickle.dumps(table), pickle.dumps(own_processor(table))
     with pytest.raises(gramtable.Error, match="is closed"):
         pickle.dumps(table)
     shutil.rmtree(table_copy)

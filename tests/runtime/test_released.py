@@ -11,6 +11,7 @@ import pytest
 import gramtable
 from gramtable.storage.handle import reader_of
 from tests.support.files import damage_at_random
+from tests.support.processors import own_processor
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 VERSION_1 = FIXTURES / "version-1"
@@ -39,10 +40,10 @@ def recorded():
 @pytest.mark.filterwarnings("error")
 def test_a_version_1_table_opens_whole(cli, recorded):
     assert "is whole" in cli("verify", VERSION_1).out
-    assert "calibrated" in cli("inspect", VERSION_1).out
+    assert all(part in cli("inspect", VERSION_1).out for part in ("format 1,", "calibrated"))
     assert answers(VERSION_1) == recorded["answers"]
     with gramtable.open(VERSION_1) as table:
-        logits = gramtable.logits_processor(table)(recorded["prompt"], np.zeros(len(recorded["logits"]), np.float32))
+        logits = own_processor(table)(recorded["prompt"], np.zeros(len(recorded["logits"]), np.float32))
     np.testing.assert_allclose(logits, recorded["logits"], atol=2e-3)
 
 

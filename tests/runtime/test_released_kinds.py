@@ -14,6 +14,7 @@ import gramtable
 from gramtable.phrases.neighbors import nearest_phrases
 from gramtable.storage.handle import reader_of
 from tests.support.files import damage_at_random
+from tests.support.processors import own_processor
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "version-1-kinds"
 ENCODER, QUESTION = str(FIXTURES / "tiny-encoder"), [40, 50, 60]
@@ -89,7 +90,7 @@ def test_a_table_with_passages_still_finds_and_answers(cli, stored_folder, token
     assert "is whole" in cli("verify", stored_folder / "passage-table").out
     with gramtable.open(stored_folder / "passage-table") as table:
         assert [table.search(text)[0].document for text in (question, "港区のタワー")] == ["skerrow", "tower"]
-        tokens, processor = tokenizer(f"Q: {question}\nA:")["input_ids"], gramtable.logits_processor(table)
+        tokens, processor = tokenizer(f"Q: {question}\nA:")["input_ids"], own_processor(table)
         for _ in tokenizer(" 1874\n")["input_ids"]:
             tokens.append(int(processor(tokens, np.zeros(600, np.float32)).argmax()))
     assert tokenizer.decode(tokens).endswith("A: 1874\n")

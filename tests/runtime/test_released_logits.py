@@ -7,11 +7,13 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from tokenizers import Tokenizer
 
 import gramtable
 from gramtable_schemas.calibration import decode_calibration, encode_calibration
 from gramtable_schemas.held_out import decode_held_out
 from tests.support import tiny
+from tests.support.processors import own_processor
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 ATTACHED = {
@@ -30,7 +32,7 @@ def processed(folder, tokens, vocab_size):
     contexts = [tokens[:1], tokens[:2], tokens[:9], tokens[:200], tokens[:30] * 2, [*tokens[:5], 7, *tokens[:2]]]
     logits = 3 * np.random.RandomState(0).randn(len(contexts), vocab_size).astype(np.float32)
     with gramtable.open(folder) as table, warnings.catch_warnings(action="ignore"):
-        processor = gramtable.logits_processor(table, pad_token_id=7)
+        processor = own_processor(table, pad_token_id=7)
         return np.stack(list(map(processor, contexts, logits)))
 
 
@@ -47,7 +49,9 @@ def attached(folder, tokens):
     mask = torch.arange(150) >= torch.tensor([[0], [20]])
     with gramtable.open(folder) as table, warnings.catch_warnings(action="ignore"):
         for name, options in ATTACHED.items():
-            with gramtable.attach(model, table, **options):
+            with gramtable.attach(
+                model, table, tokenizer=Tokenizer.from_file(str(path.with_name("tokenizer.json"))), **options
+            ):
                 found[name] = model(ids, attention_mask=mask).logits[:, [21, 70, 149]].numpy()
     return found
 

@@ -19,6 +19,7 @@ from gramtable.phrases.index import longest_of
 from gramtable.storage.handle import reader_of
 from tests.support import stored
 from tests.support.naive_step import corrected
+from tests.support.processors import own_processor
 from tests.support.tiny import VOCAB_SIZE
 
 STOPS = [0, 1]
@@ -119,7 +120,7 @@ def test_logits_of_any_precision_and_layout_are_changed_in_place(memory, stream)
 
 
 def test_the_processor_takes_ragged_batches(table, stream):
-    (contexts, logits), processor = random_batch(stream, 2), gramtable.logits_processor(table)
+    (contexts, logits), processor = random_batch(stream, 2), own_processor(table)
     contexts[3] = []
     together = processor(contexts, logits)
     np.testing.assert_array_equal(together, list(map(processor, contexts, logits)))
@@ -185,7 +186,7 @@ def test_each_sequence_may_have_its_own_strength(stored_folder, tokenizer, as_te
         with torch.enable_grad():  # a tensor that needs gradients takes the way of one on a device
             logits = torch.tensor(logits, requires_grad=True).clone() if as_tensor else logits
             memory.begin([tokens] * 4, strengths=strengths).apply(logits)
-        expected = [gramtable.logits_processor(table, strength=float(own))(tokens, bare) for own in strengths]
+        expected = [own_processor(table, strength=float(own))(tokens, bare) for own in strengths]
     np.testing.assert_allclose(logits.detach() if as_tensor else logits, expected, atol=1e-4)
 
 

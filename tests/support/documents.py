@@ -1,10 +1,12 @@
-"""The smallest PDF, Word, WARC and zip files that hold some text."""
+"""The smallest documents, crawls and archives that hold some text."""
 
 import io
+import tarfile
 import zipfile
 import zlib
 
 _WORD = 'xmlns:w="http://schemas.openxmlformats.org/wordprocessingml/2006/main"'
+_MATHS = 'xmlns:m="http://schemas.openxmlformats.org/officeDocument/2006/math"'
 _DUBLIN_CORE = 'xmlns:dc="http://purl.org/dc/elements/1.1/"'
 
 
@@ -31,7 +33,7 @@ def docx(body, footnotes="", title=""):
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as package:
         package.writestr("[Content_Types].xml", "<Types/>")
-        package.writestr("word/document.xml", f"<w:document {_WORD}><w:body>{body}</w:body></w:document>")
+        package.writestr("word/document.xml", f"<w:document {_WORD} {_MATHS}><w:body>{body}</w:body></w:document>")
         package.writestr("word/footnotes.xml", f"<w:footnotes {_WORD}>{footnotes}</w:footnotes>")
         if title:
             package.writestr("docProps/core.xml", f"<core {_DUBLIN_CORE}><dc:title>{title}</dc:title></core>")
@@ -54,3 +56,41 @@ def zipped(members):
         for name, content in members.items():
             archive.writestr(name, content)
     return buffer.getvalue()
+
+
+def tarred(members, layout=tarfile.PAX_FORMAT):
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w", format=layout) as archive:
+        for name, data in members.items():
+            info = tarfile.TarInfo(name)
+            info.size = len(data)
+            archive.addfile(info, io.BytesIO(data))
+    return buffer.getvalue()
+
+
+def saved(document):
+    """Returns the bytes of a document of openpyxl, python-docx or python-pptx."""
+    document.save(buffer := io.BytesIO())
+    return buffer.getvalue()
+
+
+def opendocument(body, styles=""):
+    names = ("office", "text", "style", "table")
+    spaces = " ".join(f'xmlns:{name}="urn:oasis:names:tc:opendocument:xmlns:{name}:1.0"' for name in names)
+    inner = f"<office:automatic-styles>{styles}</office:automatic-styles><office:body><office:text>{body}"
+    content = f"<office:document-content {spaces}>{inner}</office:text></office:body></office:document-content>"
+    return zipped({"mimetype": "application/vnd.oasis.opendocument.text", "content.xml": content})
+
+
+def epub(title, body):
+    root = '<rootfile full-path="a.opf" media-type="application/oebps-package+xml"/>'
+    item = '<manifest><item id="a" href="a.xhtml" media-type="application/xhtml+xml"/></manifest>'
+    about = f"<metadata {_DUBLIN_CORE}><dc:title>{title}</dc:title></metadata>"
+    return zipped(
+        {
+            "mimetype": "application/epub+zip",
+            "META-INF/container.xml": f"<container><rootfiles>{root}</rootfiles></container>",
+            "a.opf": f'<package>{about}{item}<spine><itemref idref="a"/></spine></package>',
+            "a.xhtml": f'<html xmlns="http://www.w3.org/1999/xhtml"><body>{body}</body></html>',
+        }
+    )

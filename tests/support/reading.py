@@ -3,9 +3,9 @@
 import xxhash
 
 from gramtable_pipeline.config import IngestConfig
+from gramtable_pipeline.sources.document import Document
 from gramtable_pipeline.sources.notices import Notice
 from gramtable_pipeline.sources.reading import read_part
-from gramtable_pipeline.sources.records import Document
 from gramtable_pipeline.sources.source import find_source
 
 

@@ -21,11 +21,11 @@ from gramtable.pretrained.models import (
 from gramtable.pretrained.tokenizer import load_tokenizer
 from gramtable.states.binding import format_for
 from gramtable.states.running import check_recurrent, read
+from gramtable_pipeline.builds.sampling import sample_of
 from gramtable_pipeline.cli.output import progress
 from gramtable_pipeline.config import Config
 from gramtable_pipeline.mining.ngrams import NgramSpec, count_chunk, merge_runs
 from gramtable_pipeline.models import encoder
-from gramtable_pipeline.sources.sampling import sample_of
 from gramtable_pipeline.sources.source import Source
 from gramtable_pipeline.spark.session import local_cores
 from gramtable_pipeline.tokens.vocabulary import stored_vocabulary

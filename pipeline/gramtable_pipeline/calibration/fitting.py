@@ -23,7 +23,7 @@ from gramtable_pipeline.calibration.views import Fit, Fitter
 from gramtable_pipeline.calibration.vocabulary import fit_vocabulary
 from gramtable_pipeline.cli.output import progress
 from gramtable_pipeline.config import CalibrateConfig
-from gramtable_pipeline.sources.records import Document
+from gramtable_pipeline.sources.document import Document
 from gramtable_pipeline.store.files import write_file
 from gramtable_schemas.calibration import CALIBRATION_SUFFIX, Calibration, encode_calibration
 from gramtable_schemas.checksums import checksum

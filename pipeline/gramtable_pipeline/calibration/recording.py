@@ -15,7 +15,7 @@ from gramtable_pipeline.calibration.memo import Memo
 from gramtable_pipeline.calibration.text import held_out_text, own_text
 from gramtable_pipeline.calibration.windows import Window, split_windows
 from gramtable_pipeline.cli.output import progress
-from gramtable_pipeline.sources.records import Document
+from gramtable_pipeline.sources.document import Document
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.checksums import checksum
 from gramtable_schemas.keys import BOUNDARY

@@ -12,7 +12,7 @@ from gramtable.pretrained.tokenizer import plain_tokenizer
 from gramtable_pipeline.calibration.repeats import Marked, mark_repeats, verdicts_on
 from gramtable_pipeline.calibration.windows import TooLittleText
 from gramtable_pipeline.cli.output import progress
-from gramtable_pipeline.sources.records import Document
+from gramtable_pipeline.sources.document import Document
 from gramtable_pipeline.tokens.vocabulary import encode_texts
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.errors import Error

@@ -12,7 +12,7 @@ from gramtable_pipeline.entities import lexicon
 from gramtable_pipeline.entities.spans import capitalised_spans, term_spans
 from gramtable_pipeline.entities.words import Words, first_words
 from gramtable_pipeline.mining.packing import buckets_of, rows_by_bucket
-from gramtable_pipeline.sources.records import GAP
+from gramtable_pipeline.sources.document import GAP
 from gramtable_pipeline.spark.frames import ragged
 from gramtable_schemas.arrays import Array, offsets_of
 from gramtable_schemas.keys import MAX_PHRASE_TOKENS

@@ -8,7 +8,7 @@ from typing import Any
 import xxhash
 
 from gramtable.pretrained.loading import load_pretrained
-from gramtable_pipeline.sources.records import GAP
+from gramtable_pipeline.sources.document import GAP
 from gramtable_schemas.errors import Error
 
 _PASSAGE_CHARACTERS = 600

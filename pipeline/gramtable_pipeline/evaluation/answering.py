@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from transformers import AutoTokenizer
 
 import gramtable
 from gramtable.phrases.table import searcher_of
-from gramtable.pretrained.loading import load_pretrained
+from gramtable.pretrained.loading import auto_tokenizer
 from gramtable_pipeline.cli.output import progress
 from gramtable_pipeline.cli.output.wording import columns
 from gramtable_pipeline.evaluation.questions import Question, f1, holds_answer
@@ -55,7 +54,7 @@ def greedy_replies(model: Any, tokenizer: Any, prompts: Sequence[list[int]], tok
 
 
 def replies_to(model: Any, questions: Sequence[Question], passages: Sequence[str], chat: bool, name: str) -> list[str]:
-    tokenizer = load_pretrained(AutoTokenizer.from_pretrained, model.name_or_path, "tokenizer of the model")
+    tokenizer = auto_tokenizer(model.name_or_path)
     texts = [prompt_for(asked.text, given, tokenizer, chat) for asked, given in zip(questions, passages, strict=True)]
     prompts = tokenizer(texts, add_special_tokens=not chat)["input_ids"]
     replies = greedy_replies(model, tokenizer, prompts, _CHAT_TOKENS if chat else _SHORT_TOKENS, name)

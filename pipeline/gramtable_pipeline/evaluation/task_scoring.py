@@ -13,9 +13,9 @@ import numpy as np
 from jinja2 import TemplateError
 from lm_eval.evaluator import evaluate
 from lm_eval.models.huggingface import HFLM, tqdm
-from transformers import AutoTokenizer, set_seed
+from transformers import set_seed
 
-from gramtable.pretrained.loading import load_pretrained
+from gramtable.pretrained.loading import auto_tokenizer
 from gramtable_pipeline.cli.output import progress
 from gramtable_pipeline.cli.output.wording import describe
 from gramtable_pipeline.evaluation.task_samples import Sample
@@ -48,7 +48,7 @@ class Scorer:
     """Scores the model as it is at each call, with whatever is attached then."""
 
     def __init__(self, model: Any, batch_size: int) -> None:
-        tokenizer = load_pretrained(AutoTokenizer.from_pretrained, model.name_or_path, "tokenizer")
+        tokenizer = auto_tokenizer(model.name_or_path)
         self._model = model
         self._harness_model = HFLM(model, backend="causal", tokenizer=tokenizer, batch_size=batch_size)
         self.tokens = 0  # fed by the latest call, padding included

@@ -17,7 +17,7 @@ from gramtable_pipeline.cli.output import progress
 from gramtable_pipeline.evaluation.names import completions
 from gramtable_pipeline.evaluation.overlap import overlap
 from gramtable_pipeline.evaluation.variants import CONTROL_OF, Variants
-from gramtable_pipeline.sources.records import Document
+from gramtable_pipeline.sources.document import Document
 from gramtable_pipeline.tokens.vocabulary import encode_texts
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.errors import Error

@@ -3,9 +3,8 @@
 from typing import Any, NamedTuple
 
 import torch
-from transformers import AutoTokenizer
 
-from gramtable.pretrained.loading import load_pretrained
+from gramtable.pretrained.loading import auto_tokenizer
 from gramtable.pretrained.models import check_chat_template, context_length
 from gramtable_schemas.errors import Error
 
@@ -32,7 +31,7 @@ def chat_prompt(tokenizer: Any, message: str) -> str:
 
 
 def continue_prompt(model: Any, prompt: str, sampling: Sampling) -> Continuation:
-    tokenizer = load_pretrained(AutoTokenizer.from_pretrained, model.name_or_path, "tokenizer of the model")
+    tokenizer = auto_tokenizer(model.name_or_path)
     text = chat_prompt(tokenizer, prompt) if sampling.chat else prompt
     inputs = tokenizer(text, add_special_tokens=not sampling.chat, return_tensors="pt")
     ids = inputs["input_ids"].to(model.device)

@@ -1,29 +1,49 @@
-"""Downloads a public corpus into a folder, resumably. Only whole files are visible there."""
+"""Downloads a public corpus into a folder, resumably, with curl. Only whole files are visible there."""
 
 import argparse
+import hashlib
 import os
 import re
 import shutil
+import subprocess
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path, PurePosixPath
-from urllib.parse import urlsplit
+from email import message_from_bytes
+from importlib.metadata import version
+from pathlib import Path
+from typing import NamedTuple
 
 from gramtable.storage.sizes import format_size
 from gramtable_pipeline.cli.output import progress
 from gramtable_pipeline.cli.output.exits import exit_status
-from gramtable_pipeline.sources import exports
-from gramtable_pipeline.sources.transfer import HOW_TO_GIVE_CONTACT, Changed, Client, NotFound, Unfinished
+from gramtable_pipeline.sources.wikipedia import exports
+from gramtable_pipeline.store.files import sync
 from gramtable_pipeline.store.locks import locked
+from gramtable_schemas.checksums import checksum
 from gramtable_schemas.errors import Error
 
 ADDRESSES = {
     "wikipedia": "https://dumps.wikimedia.org/enwiki/latest/enwiki-latest-pages-articles-multistream.xml.bz2",
     "arxiv": "https://www.kaggle.com/api/v1/datasets/download/Cornell-University/arxiv/arxiv-metadata-oai-snapshot.json",
 }
+RETRIES = 6
+_ADDRESS = re.compile(r"(?=[!-~]+\Z)https?://[^/?#]+[^?#]*/\.*([^/?#.][^/?#]*)(?:[?#].*)?")
 _MULTISTREAM = re.compile(r"multistream(\d*)\.xml(-p\d+p\d+)?\.bz2$")
-_VERSIONS_TRIED = 3
+_CONTACT = "Wikimedia asks whom to contact: give an e-mail address or a web page with --contact or GRAMTABLE_CONTACT."
+_CANNOT_RESUME = "curl: (33)"
+
+
+class _NotFound(Error):
+    pass
+
+
+class _Remote(NamedTuple):
+    """One version of a file on a server. A dump's address is reused each month."""
+
+    url: str
+    size: int
+    validator: str
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -45,103 +65,129 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def download(corpus: str, url: str, folder: Path, contact: str) -> None:
     if not (contact.isascii() and contact.isprintable()):
-        raise Error(f"The contact {contact!r} is not one line of ASCII. {HOW_TO_GIVE_CONTACT}")
-    addresses = [url]
-    if url.endswith("/"):
-        names = _file_name(ADDRESSES[corpus]), *(exports.IN_FOLDERS if corpus == "wikipedia" else ())
-        addresses = [url + name for name in names]
-    target = folder / _file_name(addresses[0])
-    if target.exists() and not exports.LIST_NAME.fullmatch(target.name):
+        raise Error(f"The contact {contact!r} is not one line of ASCII.")
+    if not shutil.which("curl"):
+        raise Error("Downloading needs curl. Install it, or get the corpus yourself and give it as INPUT.")
+    names = _file_name(ADDRESSES[corpus]), *(exports.IN_FOLDERS if corpus == "wikipedia" else ())
+    addresses = [url + name for name in names] if url.endswith("/") else [url]
+    if (target := folder / _file_name(addresses[0])).exists() and not exports.LIST_NAME.fullmatch(target.name):
         progress.say(f"{target} is already here ({format_size(target.stat().st_size)}). Delete it to get a newer one.")
         return
     folder.mkdir(parents=True, exist_ok=True)
-    busy = f"Another download is writing to {folder}. Wait for it, or stop it."
-    with locked(folder / ".lock", busy), Client(contact) as client:
-        for _ in range(_VERSIONS_TRIED):
-            with suppress(Changed):
-                files = _find_files(client, addresses, folder)
-                _announce(files, folder)
-                if files and corpus == "wikipedia" and not contact:
-                    progress.say(f"warning: Wikimedia asks whom to contact about a download. {HOW_TO_GIVE_CONTACT}")
-                _fetch(client, files)
-                return
-            progress.say("warning: the file has changed on the server; starting again")
-    raise Error(f"{url} keeps changing on the server. Try later, or give another address with --url.")
+    with locked(folder / ".lock", f"Another download is writing to {folder}. Wait for it, or stop it."):
+        checksums = _missing_files(addresses, folder, contact)
+        drafts = {(remote := _probe(url, contact)): _draft_of(remote, folder) for url in checksums}
+        _announce(drafts, folder)
+        if drafts and corpus == "wikipedia" and not contact:
+            progress.say(f"warning: {_CONTACT}")
+        for remote, draft in drafts.items():
+            _complete(remote, draft, checksums[remote.url], contact)
+        # An index or a part fits only those of its own date, so none shows before all are whole.
+        if changed := [remote.url for remote in drafts if _probe(remote.url, contact) != remote]:
+            raise Error(f"{changed[0]} has changed on the server meanwhile. Run this again to get the new one.")
+        for remote, draft in reversed(drafts.items()):
+            draft.replace(folder / _file_name(remote.url))
 
 
-def _find_files(client: Client, addresses: list[str], folder: Path) -> list[Unfinished]:
-    """Returns the files that are yet to be fetched, for the first of the addresses that the server has."""
-    for url in addresses:
-        try:
-            if not exports.LIST_NAME.fullmatch(name := _file_name(url)):
-                return _file_and_index(client, url, folder)
-            text = client.fetch(url, {}, stream=False).content.decode("utf-8-sig", "replace")
-        except NotFound:
-            if len(addresses) == 1:
-                raise
+def _curl(url: str, contact: str, *options: str) -> bytes:
+    agent = f"gramtable/{version('gramtable')} ({contact or 'downloads a corpus once, to count its phrases'})"
+    command = [
+        "curl",
+        "--disable",
+        "--silent",
+        "--show-error",
+        "--fail",
+        "--location",
+        "--globoff",
+        "--user-agent",
+        agent,
+    ]
+    command += ["--retry", str(RETRIES), "--speed-limit", "1", "--speed-time", "60", *options, "--url", url]
+    if not (done := subprocess.run(command, capture_output=True)).returncode:
+        return done.stdout
+    cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+    advice = f" {_CONTACT}" * (cause.endswith(("403", "429")) and not contact)
+    kind = _NotFound if cause.endswith("404") else Error
+    raise kind(f"Can't download {url} ({cause}). Run this again to resume, or give another --url.{advice}")
+
+
+def _probe(url: str, contact: str) -> _Remote:
+    """Reads the headers of a GET, since addresses that redirect to signed ones refuse HEAD."""
+    last_answer = (
+        _curl(url, contact, "--head", "--request", "GET", "--header", "Connection: close")
+        .strip()
+        .split(b"\r\n\r\n")[-1]
+    )
+    headers = message_from_bytes(last_answer.partition(b"\n")[2])
+    if headers.get_content_type() == "text/html":
+        raise Error(f"{url} gives a web page, not a corpus: it may want a login. Give another with --url.")
+    return _Remote(url, int(headers.get("Content-Length", 0)), headers["ETag"] or headers.get("Last-Modified", ""))
+
+
+def _missing_files(addresses: list[str], folder: Path, contact: str) -> dict[str, str]:
+    """Returns the addresses yet to be fetched, with any checksums, for the first of these that the server has."""
+    url, *others = addresses
+    try:
+        if exports.LIST_NAME.fullmatch(name := _file_name(url)):
+            files = exports.parts_listed(url, _curl(url, contact).decode("utf-8-sig", "replace"), name)
         else:
-            return _missing_parts(client, exports.parts_listed(url, text, name), folder)
-    raise Error(f"The server has none of {', '.join(addresses)}. Give a finished export's folder with --url.")
+            files = {_probe(url, contact).url: ""}
+            with suppress(_NotFound):  # a dump can be split without its index
+                files[_probe(_MULTISTREAM.sub(r"multistream-index\1.txt\2.bz2", url), contact).url] = ""
+    except _NotFound:
+        if others:
+            return _missing_files(others, folder, contact)
+        raise
+    targets = {url: folder / _file_name(url) for url in files}
+    if strays := set(folder.glob(f"{min(targets.values()).name.partition('-')[0]}-*.xml*")) - set(targets.values()):
+        raise Error(f"{min(strays)} is of another export, and a build would read both. Delete it, or use a new folder.")
+    return {url: expected for url, expected in files.items() if not (expected and targets[url].exists())}
 
 
-def _file_and_index(client: Client, url: str, folder: Path) -> list[Unfinished]:
-    remotes = [client.probe(url)]
-    if (index_url := _MULTISTREAM.sub(r"multistream-index\1.txt\2.bz2", url)) != url:
-        with suppress(NotFound):  # a dump can be split without it
-            remotes.append(client.probe(index_url))
-        if other := next(folder.glob("[!.]*.xml*"), None):
-            progress.say(f"warning: {other} is here too, and a build would read both")
-    return [Unfinished(remote, folder / _file_name(remote.url), "") for remote in remotes]
+def _draft_of(remote: _Remote, folder: Path) -> Path:
+    """Names a hidden file for this version, so that its bytes join no other's."""
+    draft = folder / f".{_file_name(remote.url)}.{checksum(repr(remote).encode())}.part"
+    for older in folder.glob(".*.part"):
+        if older.name.rsplit(".", 2)[0] == draft.name.rsplit(".", 2)[0] and (older != draft or not remote.size):
+            older.unlink()
+    draft.touch()
+    return draft
 
 
-def _missing_parts(client: Client, checksums: dict[str, str], folder: Path) -> list[Unfinished]:
-    targets = {folder / _file_name(url): url for url in checksums}
-    wiki = min(targets).name.partition("-")[0]
-    if others := set(folder.glob(f"{wiki}-*.xml*")).difference(targets):
-        raise Error(f"{min(others)} is of another export, and a build would read both. Delete it, or use a new folder.")
-    return [Unfinished(client.probe(url), path, checksums[url]) for path, url in targets.items() if not path.exists()]
-
-
-def _announce(files: list[Unfinished], folder: Path) -> None:
-    if not files:
-        progress.say(f"Every part is already here, in {folder}.")
-        return
-    sizes, held = [file.remote.size for file in files], sum(file.held() for file in files)
-    total, free = sum(filter(None, sizes)), shutil.disk_usage(folder).free
-    size = "of a size that the server does not tell" if None in sizes else format_size(total)
-    more = f" and {len(files) - 1} more" * (len(files) > 1)
+def _announce(drafts: dict[_Remote, Path], folder: Path) -> None:
+    total, held = sum(remote.size for remote in drafts), sum(draft.stat().st_size for draft in drafts.values())
+    size = format_size(total) if total else "of a size that the server does not tell"
     here = f", of which {format_size(held)} are already here" if held else ""
-    progress.say(f"Downloading {files[0].remote.url}{more} into {folder}: {size}{here}.")
-    if total - held > free:
-        raise Error(
-            f"The download needs {format_size(total - held)} of disk, and {folder} has {format_size(free)} free. "
-            "Make room, or choose another folder."
-        )
+    what = f"Downloading {len(drafts)} file{'s' * (len(drafts) > 1)} into {folder}: {size}{here}."
+    progress.say(what if drafts else f"Every part is already here, in {folder}.")
+    if total - held > (free := shutil.disk_usage(folder).free):
+        raise Error(f"The download needs {format_size(total - held)} of disk, and {folder} has {format_size(free)}.")
 
 
-def _fetch(client: Client, files: list[Unfinished]) -> None:
-    """Shows no file until all are whole, and the first one last: an index or a part fits only those of its own date."""
-    for file in files:
-        _complete(client, file)
-    for file in reversed(files):
-        file.publish()
-
-
-def _complete(client: Client, file: Unfinished) -> None:
-    total = f" of {format_size(file.remote.size)}" if file.remote.size else ""
-    with progress.timed("download", lambda: format_size(file.held()) + total) as activity:
-        file.complete(client)
-        activity.result = f"{file.target.name}, {format_size(file.held())}"
+def _complete(remote: _Remote, draft: Path, expected: str, contact: str) -> None:
+    """Resumes for as long as each try gets further."""
+    with progress.timed("download", lambda: format_size(draft.stat().st_size)) as activity:
+        while (held := draft.stat().st_size) < (remote.size or 1):
+            try:
+                _curl(remote.url, contact, "--continue-at", "-", "--output", str(draft.absolute()))
+                break
+            except Error as error:
+                if _CANNOT_RESUME in str(error):
+                    draft.write_bytes(b"")
+                if draft.stat().st_size <= held:
+                    raise
+        activity.result = f"{_file_name(remote.url)}, {format_size(draft.stat().st_size)}"
+    sync(draft)
+    with draft.open("rb") as file:
+        if expected and hashlib.file_digest(file, "sha1" if len(expected) == 40 else "sha256").hexdigest() != expected:
+            draft.unlink()
+            raise Error(f"{remote.url} does not fit its checksum, and is dropped. Run this again to get it anew.")
 
 
 def _file_name(url: str) -> str:
-    with suppress(ValueError):
-        address = urlsplit(url)
-        name = PurePosixPath(address.path).name.lstrip(".")
-        well_formed = re.fullmatch("[!-~]+", url) and address.hostname and address.port != 0
-        if well_formed and address.scheme in ("http", "https") and name:
-            return name
-    raise Error(f"'{url}' is not the http:// or https:// address of a file.")
+    if not (found := _ADDRESS.fullmatch(url)):
+        raise Error(f"'{url}' is not the http:// or https:// address of a file.")
+    return found[1]
 
 
 if __name__ == "__main__":

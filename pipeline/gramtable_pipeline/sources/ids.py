@@ -9,14 +9,14 @@ import xxhash
 
 from gramtable_pipeline.cli.output.wording import printable
 from gramtable_pipeline.config import IngestConfig
+from gramtable_pipeline.sources.document import Document, Skipped
 from gramtable_pipeline.sources.notices import note
-from gramtable_pipeline.sources.records import Document, Skipped
 from gramtable_pipeline.sources.redaction import encodable, label, url_label
 from gramtable_schemas.errors import Error
 
 REMOVED, BY_POSITION = "excluded by ID", "in files with a record excluded by its position"
 _NUMBERED = re.compile(r"(.*?)(?:@\d+)?#\d{1,11}", re.DOTALL)  # a hash has 12 digits
-_HASHED = re.compile(r"(.*)#[0-9a-f]{12}", re.DOTALL)
+_HASHED = re.compile(r"(.*)#[0-9a-f]{12}(?:#\d+)?", re.DOTALL)
 
 
 class Ids:
@@ -25,42 +25,56 @@ class Ids:
     def __init__(self, base: str, config: IngestConfig) -> None:
         self._base, self._redact, self._entries = base, config.redact, config.excluded_ids
         self._numbered, self._hashed = _by_file(self._entries, _NUMBERED), _by_file(self._entries, _HASHED)
+        self._hashes: dict[str, str] = {}  # of the first pieces of files whose names are redacted
+        self._endings = {""}  # of the latest file's first piece, or of the latest record
 
     def of(self, document: Document, text: str = "") -> str:
-        """Returns a document's ID. A record's needs its redacted `text`."""
+        """Returns a document's ID, given its redacted `text`.
+
+        Redaction can make two IDs alike, so one that it changes gets a hash of the text, as a record with none does.
+        """
         if not document.file:
-            return (url_label if "://" in document.id else label)(document.id, self._redact)
-        path = label(document.file.removeprefix(self._base), self._redact)
-        if document.position:
-            return f"{path}#{_hash(text)}"
+            shown = (url_label if "://" in document.id else label)(document.id, self._redact)
+            return shown if shown == encodable(document.id) or not text else f"{shown}#{_hash(text)}"
+        path = label(own := document.file.removeprefix(self._base), self._redact)
+        if text and (document.position or path != encodable(own)):
+            path += f"#{_hash(text) if document.position else self._hashes.setdefault(own, _hash(text))}"
         return f"{path}#{document.piece + 1}" if document.piece else path
 
     def exclusion(self, document: Document) -> Skipped | None:
         if not self._entries:
             return None
         if not document.file:
-            return self._by_own_id(document.id, self.of(document))
+            return self._by_own_id(document)
         # A bare name stands for files at any depth.
         paths, names = self._spellings(document.file.removeprefix(self._base)), self._spellings(document.id)
-        files, texts = paths | names, list[str]()
-        numbered = [entry for file in files for entry in self._numbered.get(file, ())]
-        if document.position and (numbered or not files.isdisjoint(self._hashed)):
-            texts += accumulate(self._redact, lambda text, more: label(text, (more,)), initial=encodable(document.text))
+        files = paths | names
+        if not document.piece:
+            self._endings = self._endings_of(document, files)
+        ids = {file + ending for file in files for ending in self._endings}
+        numbered = [entry for own in ids for entry in self._numbered.get(own, ())]
         if document.position and numbered:
             there = self._entries.intersection(file + document.position for file in files)
-            return Skipped(BY_POSITION, (min(there), self.of(document, texts[-1])) if there else (min(numbered),))
-        endings = {"", *(f"#{_hash(text)}" for text in texts)}
-        found = sorted({*numbered, *self._entries.intersection(file + end for file in files for end in endings)})
+            now = self.of(document, label(document.text, self._redact))
+            return Skipped(BY_POSITION, (min(there), now) if there else (min(numbered),))
+        found = sorted({*numbered, *self._entries & ids})
         if found and not any(entry.startswith(tuple(paths)) for entry in found):
             path = self.of(document._replace(piece=0, position=""))
             warning = f"{found[0]} in ingest.exclude_ids matches {path}, by its name alone."
-            if "/" not in document.id and not texts:
+            if "/" not in document.id and len(self._endings) == 1:
                 warning += f" To leave out only the one at the top, use ingest.exclude=/{path.rpartition('/')[2]}."
             note("files excluded by name", warning, times=0)
         return Skipped(REMOVED, tuple(found)) if found else None
 
-    def _by_own_id(self, own: str, shown: str) -> Skipped | None:
-        if found := self._entries & {shown, *self._spellings(own)}:
+    def _endings_of(self, document: Document, names: set[str]) -> set[str]:
+        """Returns the hashes that an entry for one of these names may end in, and the empty ending."""
+        is_hashed = not names.isdisjoint(self._hashed)
+        return {"", *(f"#{_hash(text)}" for text in (self._spellings(document.text) if is_hashed else ()))}
+
+    def _by_own_id(self, document: Document) -> Skipped | None:
+        names = {shown := self.of(document), *self._spellings(document.id)}
+        endings = self._endings_of(document, names) if len(names) > 1 else {""}
+        if found := self._entries & {name + ending for name in names for ending in endings}:
             return Skipped(REMOVED, tuple(sorted(found)))
         if (numbered := _NUMBERED.fullmatch(shown)) and numbered[1] in self._entries:
             warning = f"{numbered[1]} in ingest.exclude_ids doesn't match {shown}. To leave that out, add its whole ID."

@@ -4,13 +4,12 @@ from gramtable_schemas.errors import Error
 
 RECORD_CHARACTERS = 32 << 20
 URL_CHARACTERS = 4096  # a longer one is left out
-MARKUP_DEPTH = 100  # templates, links, braces and JSON values inside one another
+MARKUP_DEPTH = 100  # templates, links and braces inside one another
 ARCHIVE_DEPTH = 4
 EXPANSION_RATIO = 500
 EXPANSION_ALLOWANCE = 64 << 20  # bytes that any file may decompress to
 SEEKABLE_BYTES = 256 << 20  # a zip or Parquet file inside another file
-CONVERTED_BYTES = 128 << 20  # of HTML, a PDF, a Word document or a notebook
-DOCX_XML_BYTES = 24 << 20
+CONVERTED_BYTES = 128 << 20  # of a file that is converted whole, and of the XML in it
 CONVERSION_MEMORY = 1 << 30
 CONVERSION_SECONDS = 10  # and as many again for each MiB
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import NamedTuple
 
-from gramtable_pipeline.sources.records import Record, Skipped
+from gramtable_pipeline.sources.document import Record, Skipped
 
 
 class Notice(NamedTuple):

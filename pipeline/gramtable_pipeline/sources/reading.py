@@ -8,26 +8,18 @@ from typing import Protocol
 from gramtable.storage.locations import Location
 from gramtable_pipeline.config import IngestConfig
 from gramtable_pipeline.sources import limits
-from gramtable_pipeline.sources.charsets import BAD_BYTE, NOT_IN_ENCODING
-from gramtable_pipeline.sources.content import Content, open_content
-from gramtable_pipeline.sources.data_files import lists_checksums, unless_data
+from gramtable_pipeline.sources.arxiv import latex
+from gramtable_pipeline.sources.containers import archive
+from gramtable_pipeline.sources.containers.charsets import BAD_BYTE, NOT_IN_ENCODING
+from gramtable_pipeline.sources.containers.content import Content, open_content
+from gramtable_pipeline.sources.document import GAP, Document, Malformed, Part, Record, Skipped
+from gramtable_pipeline.sources.documents import formatted, mail, plain_text, warc
 from gramtable_pipeline.sources.ids import Ids
-from gramtable_pipeline.sources.notices import Notice, with_notices
-from gramtable_pipeline.sources.readers import (
-    archive,
-    delimited,
-    documents,
-    json_values,
-    latex,
-    mediawiki,
-    parquet,
-    plain_text,
-    saved_dataset,
-    warc,
-    wikiextractor,
-)
-from gramtable_pipeline.sources.records import GAP, Document, Malformed, Part, Record, Skipped
+from gramtable_pipeline.sources.notices import Notice, skipped_by_name, with_notices
+from gramtable_pipeline.sources.records import delimited, json_values, parquet, saved_dataset
+from gramtable_pipeline.sources.records.data_files import DATA, lists_checksums, unless_data
 from gramtable_pipeline.sources.redaction import encodable, label, redacted, url_label
+from gramtable_pipeline.sources.wikipedia import mediawiki, wikiextractor
 from gramtable_schemas.markdown import lead_after
 
 NOT_TEXT = "files that are not text"
@@ -35,7 +27,7 @@ _SPLITS_AT_ONCE = 16  # in a bucket, splitting a file is mostly waiting
 
 
 class FormatReader(Protocol):
-    """A module in `readers`. It may also have `split`, and `claim`: see docs/architecture.md."""
+    """A module that reads a format. It may also have `split`, and `claim`: see docs/architecture.md."""
 
     def recognises(self, content: Content) -> bool: ...
 
@@ -44,7 +36,7 @@ class FormatReader(Protocol):
 
 # The first that recognises some content reads it.
 _READERS: tuple[FormatReader, ...] = (
-    *(parquet, warc, mediawiki, documents, wikiextractor),
+    *(parquet, warc, formatted, mediawiki, wikiextractor),
     *(json_values, latex, delimited, plain_text),
 )
 _CLAIMS = (saved_dataset.claim, mediawiki.claim, latex.claim)
@@ -72,7 +64,8 @@ def parts_of(files: list[Location], config: IngestConfig, named: bool) -> list[P
 
 def _split(path: Location, config: IngestConfig) -> list[Part] | None:
     with open_content(path, config) as content:
-        split = None if archive.recognises(content) else getattr(_reader_of(content), "split", None)
+        is_container = archive.recognises(content) or mail.recognises(content)
+        split = None if is_container else getattr(_reader_of(content), "split", None)
         return split(content) if split else None
 
 
@@ -90,14 +83,18 @@ def _read_file(path: Location, named: bool, config: IngestConfig) -> Iterator[Re
 
 
 def _read_content(content: Content, named: bool = False) -> Iterator[Record]:
-    if archive.recognises(content) and not documents.recognises(content):
+    if archive.recognises(content) and not formatted.recognises(content):
         return archive.read(content, _read_content)
+    if mail.recognises(content):
+        return mail.read(content, _read_content)
     if not (reader := _reader_of(content)):
         return iter([Skipped(NOT_TEXT)])
     if named:
         return reader.read(content)
     if reader is plain_text and lists_checksums(content.name, content.opening):
         return iter([Skipped("lists of checksums")])
+    if reader is delimited and delimited.holds_only_numbers(content):
+        return skipped_by_name(DATA, content.name, "it holds only numbers. To read it, give it as an input")
     return unless_data(reader.read(content), content.name)
 
 

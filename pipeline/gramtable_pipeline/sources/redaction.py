@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain
 
+from gramtable_pipeline.sources.document import GAP
 from gramtable_pipeline.sources.notices import note
-from gramtable_pipeline.sources.records import GAP
 
 Span = tuple[int, int]
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -11,13 +12,13 @@ from gramtable.storage.locations import Location, located
 from gramtable_pipeline.cli.output import progress
 from gramtable_pipeline.cli.output.wording import describe
 from gramtable_pipeline.config import IngestConfig
-from gramtable_pipeline.sources import hub
-from gramtable_pipeline.sources.ignoring import Ignoring
+from gramtable_pipeline.sources.document import Document, Malformed, Part
+from gramtable_pipeline.sources.finding import hub
+from gramtable_pipeline.sources.finding.ignoring import LINKS, Ignoring
+from gramtable_pipeline.sources.finding.paths import files_in, inside, roots_of
 from gramtable_pipeline.sources.notices import Notice
-from gramtable_pipeline.sources.paths import files_in, roots_of
 from gramtable_pipeline.sources.reading import parts_of, read_part
-from gramtable_pipeline.sources.records import Document, Malformed, Part
-from gramtable_pipeline.sources.splits import notices_of_splits
+from gramtable_pipeline.sources.records import saved_dataset
 from gramtable_pipeline.sources.tally import (
     SHOWN_MALFORMED,
     SHOWN_WARNINGS,
@@ -66,22 +67,45 @@ def find_source(name: str, config: IngestConfig, outside: Collection[Location] =
         parts, revision = hub.hub_parts(name, config)
         return Source(name, parts, [], revision)
     base, roots = roots_of(name)
-    ignoring = Ignoring(name, base, config)
+    ignoring, is_named = Ignoring(name, config, partial(_gitignore_in, base)), roots == [base]
     with needs_extra("build", "Leaving out files by patterns"):
-        found = files_in(roots, ignoring.leaves_out)
-    files = [file for file in found if set(outside).isdisjoint([file.resolve(), *file.resolve().parents])]
-    notices = (*ignoring.notices(), *notices_of_splits(name, files))
+        found = files_in(roots, partial(_leaves_out, ignoring, base, config.follow_links))
+    files = [
+        file for file in found if not outside or set(outside).isdisjoint([file.resolve(), *file.resolve().parents])
+    ]
+    # A saved dataset lists its own splits.
+    saved = {file.parent for file in files if file.name == saved_dataset.SPLITS}
+    tests = ignoring.tests_among(inside(file, base) for file in files if saved.isdisjoint(file.parents))
+    files, notices = [file for file in files if inside(file, base) not in tests], tuple(ignoring.notices())
     for notice in notices:
         warn(notice.warning)
     if not files:
-        why = "all its files are left out by .gitignore or ingest.exclude" if notices else "it holds no files"
+        why = f"it has only {' and '.join(notice.kind for notice in notices)}" if notices else "it holds no files"
         raise Error(f"The input '{name}' is empty: {why}.")
-    stamps, is_named = tuple(map(stamp_of, files)), roots == [base]
-    is_file = is_named and base.is_file()
+    stamps, is_file = tuple(map(stamp_of, files)), is_named and base.is_file()
     folder = str(base.parent if is_file else base).rstrip("/") + "/"
     with needs_extra("build", "This format"):
         parts = [part._replace(base=folder) for part in parts_of(files, config, is_file)]
     return Source(name, parts, files, "", stamps, notices, is_named and base.is_dir(), base=folder)
+
+
+def _gitignore_in(base: Location, folder: str) -> bytes:
+    return file.read_bytes() if (file := base / folder / ".gitignore").is_file() else b""
+
+
+def _leaves_out(ignoring: Ignoring, base: Location, follow_links: bool, path: Location, root: Location) -> bool:
+    """Judges a path that was found in `root`, which is the input's folder or one of its glob's matches."""
+    if path == base:  # the user has named it
+        return False
+    if ignoring.leaves_out(inside(path, base), path.is_dir(), len(root.parts) - len(base.parts)):
+        return True
+    if (
+        is_outside := not follow_links
+        and path.exists()
+        and base.resolve() not in (target := path.resolve(), *target.parents)
+    ):
+        ignoring.left_out[LINKS].add(inside(path, base))
+    return is_outside
 
 
 def documents_in(names: Iterable[str], config: IngestConfig) -> Iterator[Document]:

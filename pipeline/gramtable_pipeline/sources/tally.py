@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from gramtable_pipeline.cli.output import progress
 from gramtable_pipeline.cli.output.wording import describe, printable
 from gramtable_pipeline.config import IngestConfig
+from gramtable_pipeline.sources.document import Document, Malformed, Record, Skipped
 from gramtable_pipeline.sources.ids import BY_POSITION, refusal_of_positions
 from gramtable_pipeline.sources.notices import Notice
-from gramtable_pipeline.sources.records import Document, Malformed, Record, Skipped
 from gramtable_schemas.errors import Error
 
 SHOWN_MALFORMED = 5

@@ -13,6 +13,7 @@ from pyspark.sql import SparkSession
 from gramtable.storage.bucket_path import BucketPath
 from gramtable.storage.locations import Location
 from gramtable_pipeline.spark.frames import Sizing, batch_of, map_items
+from gramtable_pipeline.store.access import User
 from gramtable_pipeline.store.work import checksums
 from gramtable_schemas.errors import Error
 
@@ -56,8 +57,8 @@ def passing_on_credentials(spark: SparkSession) -> Iterator[None]:
             environment.pop(name, None)
 
 
-def check_executors(spark: SparkSession, files: Sequence[Location]) -> bool:
-    """Refuses executors that lack a package or can't read the files. Returns whether any runs as another user.
+def check_executors(spark: SparkSession, files: Sequence[Location]) -> set[User]:
+    """Refuses executors that lack a package or can't read the files. Returns their users but the driver's.
 
     It sends a task for each core. An executor that joins later is not checked.
     """
@@ -65,12 +66,12 @@ def check_executors(spark: SparkSession, files: Sequence[Location]) -> bool:
     packages = [name for name in _PACKAGES + _FOR_BUCKETS * uses_bucket if find_spec(name)]
     pickled = pickle.dumps(files)
 
-    def probe(_: int) -> tuple[str, int]:  # it may use nothing of ours until that is known to be there
+    def probe(_: int) -> tuple[str, tuple[int, tuple[int, ...]]]:  # it may use nothing of ours before the check
         import importlib.util
         import socket
         import sys
 
-        here, user = f"The executor on {socket.gethostname()}", os.getuid()
+        here, user = f"The executor on {socket.gethostname()}", (os.getuid(), (os.getgid(), *os.getgroups()))
         if missing := [name for name in packages if not importlib.util.find_spec(name)]:
             return (
                 f"{here} lacks {', '.join(missing)} in its Python, {sys.executable}. Install gramtable on every "
@@ -85,7 +86,7 @@ def check_executors(spark: SparkSession, files: Sequence[Location]) -> bool:
     answers = spark.sparkContext.parallelize(range(tasks), tasks).map(probe).collect()
     if problems := [problem for problem, _ in answers if problem]:
         raise Error(problems[0])
-    return any(user != os.getuid() for _, user in answers)
+    return {User(*user) for _, user in answers if user[0] != os.getuid()}
 
 
 def checksums_on_executors(spark: SparkSession, files: list[Path]) -> list[str]:

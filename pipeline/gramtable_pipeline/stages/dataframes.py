@@ -12,9 +12,9 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from gramtable_pipeline.config import IngestConfig
-from gramtable_pipeline.sources.columns import needed_columns, records_in
-from gramtable_pipeline.sources.fields import FieldReader
-from gramtable_pipeline.sources.records import Document, Part, Record
+from gramtable_pipeline.sources.document import Document, Part, Record
+from gramtable_pipeline.sources.records.columns import needed_columns, records_in
+from gramtable_pipeline.sources.records.fields import FieldReader
 from gramtable_pipeline.sources.source import Source
 from gramtable_pipeline.spark.chains import map_batches
 from gramtable_pipeline.spark.session import NO_CONNECT

@@ -13,12 +13,13 @@ from pyspark.sql import functions as F
 
 from gramtable.storage.locations import Location
 from gramtable_pipeline.cli.output.wording import printable
-from gramtable_pipeline.sources.chat import template_of
+from gramtable_pipeline.sources.document import Document, Malformed, Part, Record, Skipped
 from gramtable_pipeline.sources.ids import BY_POSITION, REMOVED
 from gramtable_pipeline.sources.limits import PART_BYTES
 from gramtable_pipeline.sources.notices import Notice
 from gramtable_pipeline.sources.reading import read_part
-from gramtable_pipeline.sources.records import Document, Malformed, Part, Record, Skipped
+from gramtable_pipeline.sources.records.chat import template_of
+from gramtable_pipeline.sources.redaction import label
 from gramtable_pipeline.sources.tally import (
     SHOWN_MALFORMED,
     SHOWN_WARNINGS,
@@ -47,9 +48,9 @@ def _ingest(context: Context) -> DataFrame:
     def read(parts: list[Part]) -> Iterator[pa.RecordBatch]:
         rows, characters = [], 0
         for part in parts:
-            file = printable(part.file)
+            file = printable(label(part.file, config.redact))
             for record in giving_up_early(read_part(part, config), part.file, config):
-                rows.append({**_row(record), "file": file})
+                rows.append({**_row(record, config.redact), "file": file})
                 characters += len(rows[-1].get("text", "")) + _ROW_OVERHEAD
                 if characters >= _BATCH_CHARACTERS:
                     yield pa.RecordBatch.from_pylist(rows, INGESTED)
@@ -62,14 +63,24 @@ def _ingest(context: Context) -> DataFrame:
     return map_items(context.build.spark, [(part, part.size) for part in source.parts], tasks, read, INGESTED)
 
 
-def _row(record: Record | Notice) -> dict[str, Any]:
+def _row(record: Record | Notice, redact: tuple[str, ...]) -> dict[str, Any]:
     if isinstance(record, Document):
         return {"hash": xxhash.xxh3_128_digest(record.text.encode()), **record._asdict(), "position": None}
     if isinstance(record, Skipped):
-        return {"skipped": record.reason, "id": json.dumps(record.ids) if record.ids else ""}
+        ids = list(map(_digest, record.ids)) if record.reason == REMOVED else record.ids
+        return {"skipped": record.reason, "id": json.dumps(ids) if ids else ""}
     if isinstance(record, Notice):
-        return {"noted": record.kind, "warning": printable(record.warning) or None, "times": record.times}
-    return {"position": printable(record.position), "reason": printable(record.reason)}
+        return {
+            "noted": record.kind,
+            "warning": printable(label(record.warning, redact)) or None,
+            "times": record.times,
+        }
+    return {"position": printable(label(record.position, redact)), "reason": printable(record.reason)}
+
+
+def _digest(entry: str) -> str:
+    """Stands for an entry of ingest.exclude_ids, which may spell what is redacted."""
+    return xxhash.xxh3_64_hexdigest(entry.encode(errors="replace"))
 
 
 def _tally(ingested: pa.RecordBatch) -> Counter[str]:
@@ -142,7 +153,7 @@ def warn_of_unknown_ids(ingested: Input, wanted: tuple[str, ...]) -> None:
     """Warns of the entries of `ingest.exclude_ids` that no source has, because a mistyped one removes nothing."""
     listings = (output.path / _EXCLUDED_IDS for output in ingested.outputs)
     found = {name for listing in listings if listing.exists() for name in json.loads(listing.read_bytes())}
-    if unknown := [name for name in wanted if name not in found]:
+    if unknown := [name for name in wanted if _digest(name) not in found]:
         warn(f"no document has these IDs of ingest.exclude_ids: {', '.join(unknown[:SHOWN_WARNINGS])}")
 
 
@@ -163,7 +174,7 @@ def _list_in(folder: Location, rows: DataFrame) -> None:
 
 STAGE = Stage(
     name="ingest",
-    version=3,  # also of every reader in sources/
+    version=4,  # also of every reader in sources/
     settings=("ingest",),
     ignored_settings=("ingest.held_out",),
     external=lambda build: build.config.ingest.chat_template and template_of(build.config.ingest.chat_template),

@@ -10,11 +10,15 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from gramtable_pipeline.config import recorded
+from gramtable_pipeline.sources.redaction import label
 from gramtable_pipeline.spark.parquet import Tally, write_rows
 from gramtable_pipeline.stages.stage import Context
 from gramtable_pipeline.store.files import remove
+from gramtable_pipeline.store.inheriting import inherit_calibrations
 from gramtable_pipeline.store.work import Output
 from gramtable_schemas.manifest import Manifest
+
+_ENTRIES = ("exclude", "exclude_ids")
 
 
 @dataclass(frozen=True)
@@ -91,6 +95,9 @@ class NewGeneration:
         config, seconds = context.config, context.activity.seconds
         gathered = (key.partition(".")[0] for stage in context.gathered.values() for key in stage.settings)
         sections = {name: getattr(config, name) for name in (*self.sections, *gathered)}
+        if ingest := sections.get("ingest"):  # an entry may spell what is redacted
+            entries = {key: [label(own, ingest.redact) for own in getattr(ingest, key)] for key in _ENTRIES}
+            sections["ingest"] = replace(ingest, **{key: tuple(own) for key, own in entries.items()})
         manifest = replace(
             result,
             fingerprint=context.fingerprint,
@@ -98,14 +105,18 @@ class NewGeneration:
             seconds=context.build.seconds | {context.stage.name: round(seconds, 2)},
         )
         context.activity.result = manifest.generation
-        context.build.publisher.propose(manifest)
+        if isinstance(folder := (publisher := context.build.publisher).out / manifest.generation, Path):
+            written = {file.name for file in manifest.all_files()}  # by the tasks' own reports
+            remove(*(path for path in folder.iterdir() if path.name not in written))
+        inherit_calibrations(publisher.out, manifest)
+        publisher.propose(manifest)
         return Output(config.table, context.fingerprint, {}, seconds)
 
 
 class Addition:
-    """Keeps the file that a stage adds to the written generation. The stage returns it, or None if it was there.
+    """Keeps the files that a stage adds to the written generation. The stage returns those that were not there.
 
-    Only the stage can tell whether its file is there, so it always runs.
+    Only the stage can tell whether its files are there, so it always runs.
     """
 
     schema = None
@@ -113,10 +124,10 @@ class Addition:
     def find(self, context: Context) -> Output | None:
         return None
 
-    def save(self, context: Context, result: Path | None) -> Output:
+    def save(self, context: Context, result: list[Path]) -> Output:
         publisher, seconds = context.build.publisher, context.activity.seconds
-        if result:
-            publisher.amend(result, context.stage.name, seconds)
-        else:
+        for file in result:
+            publisher.amend(file, context.stage.name, seconds)
+        if not result:
             context.activity.result = "reused"
         return Output(publisher.out, context.fingerprint, {}, seconds)

@@ -18,14 +18,14 @@ from gramtable.storage.locations import Location
 from gramtable_pipeline.cli.output.progress import Activity
 from gramtable_pipeline.config import Config
 from gramtable_pipeline.models.encoder import check_encoder
-from gramtable_pipeline.sources.paths import files_of
+from gramtable_pipeline.sources.finding.paths import files_of
 from gramtable_pipeline.sources.source import Source
 from gramtable_pipeline.spark.executors import check_executors, passing_on_credentials
 from gramtable_pipeline.spark.frames import Sizing, releasing_caches
 from gramtable_pipeline.spark.interrupts import interruptible
 from gramtable_pipeline.spark.parquet import read_rows
 from gramtable_pipeline.spark.session import LOG_NAME, is_embedded, plain_errors, start_session
-from gramtable_pipeline.store.files import open_to_all
+from gramtable_pipeline.store.access import User, open_to
 from gramtable_pipeline.store.publishing import LOCK_NAME, Publisher
 from gramtable_pipeline.store.work import Output, Work
 from gramtable_pipeline.tokens.vocabulary import Vocabulary, stored_vocabulary
@@ -116,7 +116,7 @@ class Build:
             passing_on_credentials(self.spark) if uses_bucket else nullcontext(),
             releasing_caches(),
         ):
-            _ = self.has_other_users
+            _ = self._other_users
             yield
 
     @cached_property
@@ -128,14 +128,14 @@ class Build:
         return [self.vocabulary.path, *inputs, *table, *self._model_files]
 
     @cached_property
-    def has_other_users(self) -> bool:
-        """Tells whether executors run as other users than the driver, as they do on Kubernetes."""
-        return not is_embedded(self.spark) and check_executors(self.spark, self._shared_files)
+    def _other_users(self) -> set[User]:
+        """Finds the users but the driver's that executors run as, as they do on Kubernetes."""
+        return set() if is_embedded(self.spark) else check_executors(self.spark, self._shared_files)
 
     def for_executors(self, folder: Location) -> AbstractContextManager[None]:
         """Makes a folder that the executors can write to during the block."""
         folder.mkdir(exist_ok=True)
-        return open_to_all(folder) if self.has_other_users else nullcontext()
+        return open_to(folder, self._other_users) if isinstance(folder, Path) and self._other_users else nullcontext()
 
     def read(self, outputs: list[Output], schema: pa.Schema, tasks: int | None = None) -> DataFrame:
         size = sum(size for output in outputs for size in output.files.values())

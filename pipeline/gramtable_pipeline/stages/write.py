@@ -135,7 +135,7 @@ STAGE = Stage(
     inputs=("ingest", "select", "rank", "embed"),
     gathers=lambda stage: stage.stores is not None,
     settings=("model",),
-    external=lambda _: calibrate.STAGE.version,  # calibrations lie in the generation, so stale ones go with it
+    external=lambda _: calibrate.STAGE.version,  # so that a new generation has them fitted again
     steps=("writing phrases and their index", _STORES, _FITTING),
     run=_write,
     output=NewGeneration(sections=("ingest", "mine", "rank", "embed")),

@@ -3,7 +3,6 @@
 import errno
 import os
 import shutil
-import stat
 import tempfile
 import uuid
 from collections.abc import Iterator
@@ -51,7 +50,7 @@ def remove(*paths: Location) -> None:
         objects[0].delete(objects)
     for path in paths:
         if isinstance(path, Path):
-            (shutil.rmtree if path.is_dir() else partial(Path.unlink, missing_ok=True))(path)
+            (shutil.rmtree if path.is_dir() and not path.is_symlink() else partial(Path.unlink, missing_ok=True))(path)
 
 
 def remove_drafts(folder: Location) -> None:
@@ -77,20 +76,6 @@ def replacing(path: Location) -> Iterator[Path]:
         sync(path.parent)
     finally:
         draft.unlink(missing_ok=True)
-
-
-@contextmanager
-def open_to_all(folder: Location) -> Iterator[None]:
-    """Lets other users add files to a folder during the block. They can't remove or replace anyone else's."""
-    if isinstance(folder, BucketPath):
-        yield
-        return
-    mode = stat.S_IMODE(folder.stat().st_mode)
-    folder.chmod(mode | 0o1777)
-    try:
-        yield
-    finally:
-        folder.chmod(mode)
 
 
 def write_file(path: Location, *pieces: Any) -> File:

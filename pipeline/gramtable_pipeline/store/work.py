@@ -12,7 +12,7 @@ from typing import Any
 
 from gramtable.storage.bucket_path import BucketPath
 from gramtable.storage.locations import Location, located
-from gramtable_pipeline.store.files import describe_file, listed, write_file
+from gramtable_pipeline.store.files import describe_file, listed, remove, write_file
 from gramtable_pipeline.store.locks import locked
 from gramtable_schemas.checksums import checksum
 from gramtable_schemas.errors import Error
@@ -85,8 +85,9 @@ class Work:
         return self.folder / f"{name}-{key}"
 
     def published(self) -> None:
-        """Notes that the published table was made from what this build has used."""
+        """Notes what the published table was made from, and removes the rest, which may hold text that is now gone."""
         self._note(published=sorted(self._used))
+        remove(*self.unneeded(everything=False))
 
     def _note(self, **keys: list[str]) -> None:
         write_file(self._notes, json.dumps(_read(self._notes) | keys | {"table": str(self._table)}).encode())
@@ -146,12 +147,14 @@ class Work:
         memo_path, started = self.folder / "input-checksums.json", time.time()
         memo = _read(memo_path)
         stamps = {path: [s.st_size, s.st_ino, s.st_mtime_ns, s.st_ctime_ns] for path, s in local.items()}
-        known = {path: memo[str(path)][1] for path in local if memo.get(str(path), [None])[0] == stamps[path]}
+        keys = {path: checksum(os.fsencode(path)) for path in local}  # a file's name may be redacted
+        memo = {key: entry for key, entry in memo.items() if "/" not in key}
+        known = {path: memo[key][1] for path, key in keys.items() if memo.get(key, [None])[0] == stamps[path]}
         unknown = [path for path in local if path not in known]
         known |= dict(zip(unknown, (checksums_of or checksums)(unknown), strict=True))
         for path in unknown:
             if started - local[path].st_ctime > _SETTLED_SECONDS:
-                memo[str(path)] = [stamps[path], known[path]]
+                memo[keys[path]] = [stamps[path], known[path]]
         write_file(memo_path, json.dumps(memo).encode())
         return [known[path] for path in local]
 

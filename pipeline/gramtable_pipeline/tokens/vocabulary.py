@@ -11,7 +11,7 @@ from tokenizers import Tokenizer
 
 from gramtable.pretrained.tokenizer import plain_tokenizer
 from gramtable.storage.locations import Location
-from gramtable_pipeline.sources.records import GAP
+from gramtable_pipeline.sources.document import GAP
 from gramtable_pipeline.store.files import write_file
 from gramtable_pipeline.tokens.spelling import Speller, spellings_of
 from gramtable_pipeline.tokens.windows import WINDOW_CHARACTERS, encode_in_windows

@@ -8,7 +8,7 @@ from gramtable_schemas.markdown import Kind, blocks_of
 from gramtable_schemas.markup import plain
 
 INSTRUCTION = "Answer from the text above:\n"
-_MARKDOWN_FILE = re.compile(r"\.(?:md|markdown|mdx)(?:#\d+)?\Z", re.IGNORECASE)
+_MARKDOWN_FILE = re.compile(r"\.(?:md|markdown|mdx)(?:#\w+)*\Z", re.IGNORECASE)
 # The forms in which chat templates spell their special tokens.
 _SPECIAL_START = re.compile(
     r"""<(?=[|\uff5c]|[\w/]{1,40}\|>|</?SYS>>)

@@ -42,23 +42,21 @@ def added_tokens(reader: PhraseReader) -> dict[int, bool]:
     return {token["id"]: token["special"] for token in json.loads(reader.tokenizer_json())["added_tokens"]}
 
 
-def calibration_named(name: str, reader: PhraseReader) -> Calibration | None:
-    """Finds a model's calibration by its name. A folder is calibrated under its absolute path."""
-    cached = _IN_HUB_CACHE.search(name)  # offline, vLLM knows a model by this path alone
-    names = name, str(Path(name).resolve()), cached and cached[1].replace("--", "/")
+def calibration_named(name: str | None, reader: PhraseReader) -> Calibration | None:
+    """Finds a model's calibration by its name, if only one has it. A folder is calibrated under its absolute path."""
+    cached = _IN_HUB_CACHE.search(name or "")  # offline, vLLM knows a model by this path alone
+    names = (name, str(Path(name).resolve()), cached and cached[1].replace("--", "/")) if name else ()
     calibrations = reader.generation.calibrations()
-    named = [found for found in calibrations if found.model in names]
-    if not named:
-        others = ", ".join(found.model for found in calibrations) or "no model"
-        warnings.warn(
-            f"{reader.path} is not calibrated for '{name}' (but for: {others}), so it uses cautious default gates. "
-            f"For the full gain run: gramtable calibrate {reader.path} --model {name}",
-            stacklevel=4,
-        )
-    elif len(named) > 1:
-        warnings.warn(
-            f"{reader.path} is calibrated for {len(named)} sets of weights named '{name}', and the processor may take "
-            f"the wrong one. Keep only the newest .calibration file for that model in {reader.generation.folder}.",
-            stacklevel=4,
-        )
-    return named[0] if named else None
+    if len(named := [found for found in calibrations if found.model in names]) == 1:
+        return named[0]
+    models = ", ".join(found.model for found in calibrations) or "no model"
+    if named:
+        why = f"is calibrated for {len(named)} sets of weights named '{name}'"
+        remedy = f"keep only the newest .calibration file for that model in {reader.generation.folder}"
+    elif name:
+        why = f"is not calibrated for '{name}' (but for: {models})"
+        remedy = f"run: gramtable calibrate {reader.path} --model {name}"
+    else:
+        why, remedy = f"is calibrated for {models}, and the processor was told no model", "name yours as model="
+    warnings.warn(f"{reader.path} {why}, so it uses cautious default gates. For the full gain {remedy}", stacklevel=4)
+    return None

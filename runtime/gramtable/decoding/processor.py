@@ -28,7 +28,7 @@ class ContinuationsProcessor:
         if not isinstance(table, Table):
             raise Error(f"gramtable.logits_processor takes a table from gramtable.open, not {type(table).__name__}.")
         reader = reader_of(table)
-        self._calibration, added = calibration_named(model or reader.tokenizer.model, reader), added_tokens(reader)
+        self._calibration, added = calibration_named(model, reader), added_tokens(reader)
         self._special = [token for token, is_special in added.items() if is_special]
         self._least_size = max(set(range(reader.tokenizer.vocab_size)) - added.keys()) + 1
         self._methods = [name for name in default_methods(reader) if back_off or name != "back_off"]

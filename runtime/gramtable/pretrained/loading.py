@@ -15,3 +15,10 @@ def load_pretrained(loader: Any, name: str, what: str, **options: Any) -> Any:
             f"Can't load the {what} '{name}'. Give a Hugging Face model that you can download, "
             f"or a folder that holds one. ({reason})"
         ) from error
+
+
+def auto_tokenizer(name: str, what: str = "tokenizer of the model") -> Any:
+    """Loads a model's tokenizer.json. With mistral_common installed, transformers would take Mistral's own instead."""
+    from transformers import AutoTokenizer
+
+    return load_pretrained(AutoTokenizer.from_pretrained, name, what, mistral_format=False)

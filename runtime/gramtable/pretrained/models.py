@@ -5,10 +5,15 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers import (
+    MODEL_FOR_CAUSAL_LM_MAPPING,
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+)
 from transformers.utils import logging
 
-from gramtable.pretrained.loading import load_pretrained
+from gramtable.pretrained.loading import auto_tokenizer, load_pretrained
 from gramtable.pretrained.precision import supported, use_onednn
 from gramtable_schemas.errors import Error
 
@@ -61,13 +66,16 @@ def _load(name: str, dtype: str) -> Any:
     # transformers would load a masked model with a causal head, and let it see the tokens that it is to predict.
     if config.is_encoder_decoder or any(kind.endswith("ForMaskedLM") for kind in config.architectures or ()):
         raise Error(f"'{name}' is not a causal language model. Choose one that predicts the next token.")
-    return load_pretrained(AutoModelForCausalLM.from_pretrained, name, "model", dtype=dtype).eval()
+    # Some that also take images, as mistral3 does, are listed only there.
+    is_multimodal = type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING and hasattr(config, "text_config")
+    kind = AutoModelForImageTextToText if is_multimodal else AutoModelForCausalLM
+    return load_pretrained(kind.from_pretrained, name, "model", dtype=dtype).eval()
 
 
 def chat_model_for(name: str) -> str:
     """Returns a model's own name if it can chat, and otherwise that of a small instruct model."""
     with suppress(Error):
-        if load_pretrained(AutoTokenizer.from_pretrained, name, "tokenizer").chat_template:
+        if auto_tokenizer(name).chat_template:
             return name
     return CHAT_MODEL
 
@@ -78,4 +86,4 @@ def check_chat_template(tokenizer: Any) -> None:
 
 
 def context_length(model: Any, most: int) -> int:
-    return min(most, getattr(model.config, "max_position_embeddings", None) or most)
+    return min(most, getattr(model.config.get_text_config(), "max_position_embeddings", None) or most)

@@ -6,7 +6,7 @@ from typing import Any
 
 from tokenizers import Tokenizer
 
-from gramtable.pretrained.loading import load_pretrained
+from gramtable.pretrained.loading import auto_tokenizer
 from gramtable_schemas.checksums import checksum
 from gramtable_schemas.errors import Error
 
@@ -34,9 +34,8 @@ def start_tokens(tokenizer: Tokenizer) -> list[int]:
 
 def load_tokenizer(model: str) -> Tokenizer:
     """Loads through transformers, which may adjust `tokenizer.json`: its IDs are those that users feed the model."""
-    from transformers import AutoTokenizer
 
-    loaded = load_pretrained(AutoTokenizer.from_pretrained, model, "tokenizer of the model")
+    loaded = auto_tokenizer(model)
     tokenizer = plain_backend(loaded, model)
     # For a folder with no tokenizer files, transformers makes up one that has only special tokens.
     if Path(model).is_dir() and not ordinary_tokens(tokenizer):

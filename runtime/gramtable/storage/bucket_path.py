@@ -211,8 +211,11 @@ class BucketPath:
     def delete(self, objects: Sequence["BucketPath"]) -> None:
         """Deletes objects of this bucket, many with each request. Those that are gone already are no error."""
         keys = [path.key for path in objects]
-        with suppress(FileNotFoundError):
+        try:
             self._request(lambda store: store.delete(keys) if keys else None)
+        except FileNotFoundError:  # GCS and Azure stop at the first that is missing
+            for path in objects if keys[1:] else ():
+                self.delete([path])
 
 
 class _Ranges(io.RawIOBase):

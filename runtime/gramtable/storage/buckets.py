@@ -18,13 +18,16 @@ T = TypeVar("T")
 
 _CREDENTIALS = {
     "s3": "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, AWS_PROFILE, or the machine's role",
-    "gs": "GOOGLE_APPLICATION_CREDENTIALS, or the machine's service account",
+    "gs": "GOOGLE_APPLICATION_CREDENTIALS, or the machine's service account (workload identity federation and "
+    "impersonation are not supported)",
     "az": "AZURE_STORAGE_ACCOUNT_NAME with AZURE_STORAGE_ACCOUNT_KEY, or the machine's identity",
 }
 # Each scheme, and the kind of store that it names.
 SCHEMES = {"s3": "s3", "s3a": "s3", "gs": "gs", "az": "az", "abfs": "az", "abfss": "az"}
 
-_RETRIES = {"max_retries": 12, "retry_timeout": timedelta(minutes=2), "backoff": {"max_backoff": timedelta(seconds=10)}}
+# The client stops at the count or at the time, whichever comes first, so the count must not.
+_BACKOFF = {"init_backoff": timedelta(milliseconds=100), "base": 3, "max_backoff": timedelta(seconds=10)}
+_RETRIES = {"max_retries": 1200, "retry_timeout": timedelta(minutes=2), "backoff": _BACKOFF}
 _TIMEOUTS = {"timeout": "30m", "read_timeout": "2m"}  # the default gives a whole request 30 s
 _TRIES_OF_A_CUT_ANSWER = 6
 _STATUS = re.compile(r"status code: (\d+) ")
@@ -52,9 +55,12 @@ def request(bucket: str, url: str, call: Callable[[Any], T]) -> T:
             raise Conflict(url) from None
         except (BaseError, FileNotFoundError) as error:
             report, is_missing = str(error).partition("Debug source:")[0], isinstance(error, FileNotFoundError)
-        if "body error" not in report:
+        if tries == 1 and re.search("status code: 40[13] ", report) and _is_anonymous(bucket):
+            _new_client.cache_clear()  # the lookup of credentials may only have failed once
+        elif "body error" in report:
+            time.sleep(0.1 * 2**tries)
+        else:
             break
-        time.sleep(0.1 * 2**tries)
     raise _failure(bucket, url, report, is_missing)
 
 
@@ -66,7 +72,7 @@ def _failure(bucket: str, url: str, report: str, is_missing: bool) -> Exception:
         return FileNotFoundError(2, "No such object", url)
     if status in ("401", "403") or code in _REFUSALS:
         where = _CREDENTIALS[SCHEMES[bucket.partition(":")[0]]]
-        why = "no credentials were found" if _client(bucket).config.get("skip_signature") else "its credentials"
+        why = "no credentials were found" if _is_anonymous(bucket) else "its credentials"
         problem = f"refuses {url}, and {why}" if why.startswith("no") else f"refuses {why} for {url}"
         return BucketError(f"The store {problem} ({code or status}). They come from {where}, on every machine.")
     if odd := _ODD_KEY.search(report):
@@ -79,6 +85,10 @@ def _failure(bucket: str, url: str, report: str, is_missing: bool) -> Exception:
     return BucketError(
         f"Can't reach {url}: {cause}. Check the store, its endpoint and the network, and run this again."
     )
+
+
+def _is_anonymous(bucket: str) -> bool:
+    return bool(_client(bucket).config.get("skip_signature"))
 
 
 def _client(bucket: str) -> Any:
@@ -105,6 +115,7 @@ def _new_client(bucket: str, _process: int, _variables: object) -> Any:
 def _as_aws_tools_would(bucket: str) -> dict[str, Any]:
     """Finds credentials, region and endpoint through botocore, because obstore reads no profiles."""
     with needs_extra("buckets", "An S3 bucket"):
+        from botocore.configprovider import ConfiguredEndpointProvider
         from botocore.exceptions import BotoCoreError, ClientError
         from botocore.session import get_session
         from obstore.auth.boto3 import Boto3CredentialProvider
@@ -113,9 +124,7 @@ def _as_aws_tools_would(bucket: str) -> dict[str, Any]:
         session, variables = get_session(), os.environ.get
         options = {
             "region": variables("AWS_REGION") or session.get_config_variable("region"),
-            "endpoint": variables("AWS_ENDPOINT_URL_S3")
-            or variables("AWS_ENDPOINT_URL")
-            or session.get_scoped_config().get("endpoint_url"),
+            "endpoint": ConfiguredEndpointProvider(session.full_config, session.get_scoped_config(), "s3").provide(),
         }
         if session.get_credentials():
             # botocore renews credentials that have under ten minutes left.

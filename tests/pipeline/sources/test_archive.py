@@ -1,16 +1,16 @@
 import gzip
-import io
 import random
 import tarfile
 
 import pytest
 
 from gramtable_pipeline.sources import limits
-from gramtable_pipeline.sources.archives import held
-from gramtable_pipeline.sources.records import Document, Malformed, Skipped
-from gramtable_pipeline.sources.tex.papers import APPARATUS
+from gramtable_pipeline.sources.arxiv import held
+from gramtable_pipeline.sources.arxiv.papers import APPARATUS
+from gramtable_pipeline.sources.document import Document, Malformed, Skipped
 from gramtable_schemas.errors import Error
 from tests.support.documents import pdf, zipped
+from tests.support.documents import tarred as tar
 from tests.support.reading import records_of, texts_of
 
 NOISE = random.Random(0).randbytes(100_000)
@@ -18,16 +18,6 @@ NOISE = random.Random(0).randbytes(100_000)
 
 def paper(body):
     return f"\\documentclass{{article}}\\begin{{document}}{body}\\end{{document}}".encode()
-
-
-def tar(files, layout=tarfile.PAX_FORMAT):
-    buffer = io.BytesIO()
-    with tarfile.open(fileobj=buffer, mode="w", format=layout) as archive:
-        for name, data in files.items():
-            info = tarfile.TarInfo(name)
-            info.size = len(data)
-            archive.addfile(info, io.BytesIO(data))
-    return buffer.getvalue()
 
 
 def tgz(files):
@@ -150,7 +140,7 @@ def test_damage_is_refused(saved, pack, offset):
 
 
 @pytest.mark.parametrize("mark", ["[Content_Types].xml", "mimetype"])
-def test_spreadsheets_and_books_are_skipped(saved, mark):
+def test_other_packages_are_skipped(saved, mark):
     [record] = records_of(saved(zipped({mark: b"<Types/>", "xl/sharedStrings.xml": b"<t>Text</t>"})))
     assert isinstance(record, Skipped)
 

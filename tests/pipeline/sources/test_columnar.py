@@ -10,8 +10,8 @@ import pytest
 
 from gramtable_pipeline.config import IngestConfig
 from gramtable_pipeline.sources import limits
+from gramtable_pipeline.sources.document import Document, Skipped
 from gramtable_pipeline.sources.reading import read_part
-from gramtable_pipeline.sources.records import Document, Skipped
 from gramtable_pipeline.sources.source import find_source
 from gramtable_schemas.errors import Error
 from tests.support.files import cut, flip_bit
@@ -100,8 +100,8 @@ def test_of_saved_splits_train_is_read_and_the_rest_counted(tmp_path, capsys):
         records_of(tmp_path)
 
 
-def test_without_train_all_splits_are_read(tmp_path):
-    datasets.DatasetDict(de=dataset(["a"]), en=dataset(["b"])).save_to_disk(tmp_path)
+def test_without_train_all_splits_but_those_for_testing_are_read(tmp_path):
+    datasets.DatasetDict(de=dataset(["a"]), en=dataset(["b"]), test=dataset(["c"])).save_to_disk(tmp_path)
     assert texts_of(tmp_path) == ["a", "b"]
 
 

@@ -10,10 +10,10 @@ import zstandard
 
 from gramtable_pipeline.config import IngestConfig
 from gramtable_pipeline.sources import limits
-from gramtable_pipeline.sources.charsets import BAD_BYTE
-from gramtable_pipeline.sources.content import bounded_lines, open_content
+from gramtable_pipeline.sources.containers.charsets import BAD_BYTE
+from gramtable_pipeline.sources.containers.content import bounded_lines, open_content
 from gramtable_schemas.errors import Error
-from tests.support.reading import notices_of, texts_of
+from tests.support.reading import notices_of, records_of, texts_of
 
 COMPRESSORS = {
     "gz": gzip.compress,
@@ -102,25 +102,27 @@ def test_charsets(read, encoding):
     assert read(data, as_text=True) == WESTERN
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
-@pytest.mark.parametrize("plain", [3, (1 << 16) - 1, 100_000])
+@pytest.mark.parametrize(("encoding", "plain"), [("utf-8", 3), ("utf-8", 65_535), ("utf-8", 100_000), ("cp1252", 3)])
 def test_the_first_accent_may_come_anywhere(read, encoding, plain):
     text = "a" * plain + "é"
     assert read(text.encode(encoding), as_text=True) == text
 
 
-@pytest.mark.parametrize("encodings", [("utf-8", "cp1252"), ("cp1252", "utf-8")])
-@pytest.mark.parametrize("between", [0, 200_000])
-def test_files_in_two_encodings_may_be_joined_after_a_plain_start(read, encodings, between):
-    parts = ["a\n" * 40_000 + WESTERN + "\n", "b\n" * between + WESTERN]
-    assert read(b"".join(map(str.encode, parts, encodings)), as_text=True) == "".join(parts)
+@pytest.mark.parametrize(
+    ("start", "text"),
+    [("", "Perché la città è così bella? Però è già lì."), ("", "Price is £5 for Müller"), ("a\n" * 40_000, WESTERN)],
+    ids=range(3),
+)
+def test_text_whose_encoding_is_unclear_is_never_garbled(tmp_path, start, text):
+    (path := tmp_path / "a.csv").write_bytes(f'text\n{start}"{text}"\n'.encode("cp1252"))
+    assert "ingest.encoding" in records_of(path)[-1].reason
+    assert texts_of(path, encoding="cp1252")[-1] == text
 
 
 def test_a_stray_byte_in_utf8_is_marked(read):
     assert read("été ".encode() + b"\xff!", as_text=True) == f"été {BAD_BYTE}!"
 
 
-@pytest.mark.parametrize("plain", [0, 100_000])
 @pytest.mark.parametrize(
     ("text", "encoding", "taken"),
     [
@@ -128,12 +130,11 @@ def test_a_stray_byte_in_utf8_is_marked(read):
         ("塔は丸いです。とても高いです。", "shift_jis", "CP932"),
         ("Příliš žluťoučký kůň úpěl ďábelské ódy.", "cp1250", "Windows-1250"),
         (WESTERN, "cp1252", "Windows-1252"),
-        ("Perché la città è così bella? Però è già lì.", "cp1252", "Windows-1252"),
     ],
 )
-def test_a_detected_encoding_is_told_with_the_setting(tmp_path, text, encoding, taken, plain):
+def test_a_detected_encoding_is_told_with_the_setting(tmp_path, text, encoding, taken):
     path = tmp_path / "a.csv"
-    path.write_bytes(("text\n" + "123456789\n" * (plain // 10) + f'"{text}"\n').encode(encoding))
+    path.write_bytes(f'text\n"{text}"\n'.encode(encoding))
     assert texts_of(path)[-1] == texts_of(path, encoding=encoding)[-1] == text
     [notice] = notices_of(path)
     assert f"a.csv is not UTF-8, and was read as {taken}. If that is wrong, set ingest.encoding" in notice.warning

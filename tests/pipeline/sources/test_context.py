@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from gramtable_pipeline.sources.records import GAP
+from gramtable_pipeline.sources.document import GAP
 from tests.support.documents import docx, pdf, zipped
 from tests.support.reading import documents_of
 
@@ -128,9 +128,9 @@ def test_columns_give_a_url_and_a_page_too(tmp_path):
     assert [(each.url, each.page) for each in documents_of(tmp_path)] == [(URL, 4)]
 
 
-def test_wikimedias_html_stays_plain_text(read):
+def test_wikimedias_html_keeps_its_headings(read):
     article = {"name": "Mill", "identifier": 1, "article_body": {"html": "<h2>Past</h2><p>Words."}}
-    assert read("a.jsonl", json.dumps(article))[0].text == "Past\n\nWords."
+    assert read("a.jsonl", json.dumps(article))[0].text == "## Past\n\nWords."
 
 
 @pytest.mark.parametrize("name", ["a.pdf", "a.txt"])

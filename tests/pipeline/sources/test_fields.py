@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from gramtable_pipeline.sources.records import GAP, Document, Skipped
+from gramtable_pipeline.sources.document import GAP, Document, Skipped
 from gramtable_schemas.errors import Error
 from tests.support.reading import notices_of, records_of, texts_of
 
@@ -54,6 +54,10 @@ SHAPES = {
         {"abstract": "In short.", "sections": [{"title": "Use", "text": ASKED, "subsections": [{"text": ANSWERED}]}]},
         f"In short.\n\nUse\n\n{BOTH}",
     ),
+    "an abstract and a body": ({"full_text": ANSWERED, "abstract": ASKED}, BOTH),
+    "an abstract and an article": ({"article": ANSWERED, "abstract": ASKED}, BOTH),
+    "a nested text": ({"content": {"text": ANSWERED}}, ANSWERED),
+    "a nested record": ({"score": 1, "hit": {"_source": {"body": ANSWERED}}}, ANSWERED),
     "text wins": ({"text": "Already whole.", **CHAT}, "Already whole."),
 }
 
@@ -143,7 +147,7 @@ def test_a_mistyped_one_of_several_fields_is_told(stored):
 
 
 @pytest.mark.parametrize("form", ["jsonl", "parquet"])
-@pytest.mark.parametrize(("other", "named"), [({"full_text": LONG}, "full_text"), ({"a": [{"b": LONG}]}, "a.b")])
+@pytest.mark.parametrize(("other", "named"), [({"story": LONG}, "story"), ({"a": [{"b": LONG}]}, "a.b")])
 def test_a_much_longer_field_is_told_before_the_first_document(cli, stored, form, other, named):
     path = stored([{"abstract": "A mill.", **other}] * 3, form)
     printed = cli("preview", path, "--limit", 1)

@@ -7,7 +7,8 @@ import pytest
 
 from gramtable_pipeline.config import IngestConfig
 from gramtable_pipeline.sources.source import find_source
-from tests.support.reading import notices_of, texts_of
+from tests.support.documents import tarred, zipped
+from tests.support.reading import documents_of, notices_of, texts_of
 
 SENTENCE = "The mill turns with the tide."
 IGNORING = {
@@ -46,12 +47,12 @@ def test_exclude_adds_patterns_for_folders_and_globs(cli, saved_as):
 
 def test_a_folder_that_ignores_everything_says_so(cli, saved_as):
     folder = saved_as({".gitignore": "*\n", "a.txt": "Words."})
-    assert "left out by .gitignore" in cli("preview", folder, status=1).err
+    assert ".gitignore leaves out a.txt" in cli("preview", folder, status=1).err
 
 
 @pytest.mark.skipif(not shutil.which("git"), reason="git is the reference")
 @pytest.mark.parametrize("seed", range(20))
-def test_the_files_are_those_that_git_would_add(saved_as, seed):
+def test_the_files_are_those_that_git_would_add_in_a_folder_and_in_its_archive(saved_as, seed):
     chance, folders = random.Random(seed), ["", "a/", "b/", "a/b/", "a/b/a/"]
     rules = [
         "*.x",
@@ -82,7 +83,11 @@ def test_the_files_are_those_that_git_would_add(saved_as, seed):
         ["git", "ls-files", "-o", "--exclude-per-directory=.gitignore"], cwd=root, text=True
     )
     found = find_source(str(root), IngestConfig()).named_files
-    assert {str(file.relative_to(root)) for file in found} == {name for name in listed.split() if name in files}
+    expected = {name for name in listed.split() if name in files}
+    assert {str(file.relative_to(root)) for file in found} == expected
+    members = {name: (root / name).read_bytes() for name in (*files, *(f"{own}.gitignore" for own in folders[:3]))}
+    (archive := root / ".git/copy").write_bytes((zipped, tarred)[seed % 2](members))
+    assert {document.id.removeprefix("copy/") for document in documents_of(archive)} == expected
 
 
 DATA = {
@@ -91,7 +96,6 @@ DATA = {
     "vectors.json": "[[1, 2], [3, 4]]",
     "levels.csv": "day,level\n" + "1,2.5\n" * 2000,
     "cases.csv": "input,output\n## A note\nnp.inf,0x7f\n1,2\n",
-    "countries.csv": "code,name\nUS,United States of America\n",
     "losses.jsonl": '{"step": 1, "run": "first"}\n' * 3,
     "SHA256SUMS": f"{'ab' * 32}  dump.xml.bz2\n{'cd' * 32} *index.txt.bz2\n",
     "dump.md5": f"MD5 (dump.xml.bz2) = {'ab' * 16}\r\n",
@@ -112,7 +116,7 @@ def test_text_whose_lines_begin_with_a_hash_is_no_list_of_checksums(saved_as):
 
 def test_such_a_file_is_read_if_it_is_named(cli, saved_as):
     folder = saved_as(DATA)
-    assert "'day', 'level'" in cli("preview", folder / "levels.csv", status=1).err
+    assert texts_of(folder / "levels.csv")[0] == "day: 1\nlevel: 2.5"
     assert texts_of(folder / "SHA256SUMS") == [DATA["SHA256SUMS"]]
 
 
@@ -125,7 +129,6 @@ def test_such_a_file_is_read_if_it_is_named(cli, saved_as):
         ("a.json", json.dumps({"version": 1, "all": [{"story": SENTENCE}] * 5})),
         ("a.json", json.dumps([{"story": SENTENCE}] * 3)),
         ("a.json", json.dumps({"story": SENTENCE * 30})),
-        ("a.csv", f"key,story\nk1,{SENTENCE}\nk2,{SENTENCE}\n"),
     ],
 )
 def test_a_corpus_with_no_text_field_still_fails_its_folder(cli, saved_as, name, content):
@@ -139,12 +142,28 @@ def test_a_corpus_with_no_text_field_still_fails_its_folder(cli, saved_as, name,
         ("train-00000-of-00002.jsonl", "validation-00000-of-00001.jsonl", True),
         ("wiki.train.txt", "wiki.valid.txt", True),
         ("train/a.txt", "test/b.txt", True),
+        ("train-times.txt", "test-results.txt", False),
         ("train.py", "test.py", False),
         ("train.txt", "latest.txt", False),
         ("one/train.txt", "two/test.txt", False),
     ],
 )
-def test_a_split_beside_train_is_told(saved_as, train, other, told):
-    folder = saved_as(dict.fromkeys([train, other], '{"text": "Words."}'))
-    assert [other in notice.warning for notice in notices_of(folder)] == [True] * told
-    assert notices_of(folder, exclude=(other,))[0].warning == ""
+def test_a_split_beside_train_is_left_out_unless_it_is_named(saved_as, tmp_path_factory, train, other, told):
+    folder = saved_as(files := {train: '{"text": "Train."}', other: '{"text": "Other."}'})
+    (archive := tmp_path_factory.mktemp("packed") / "a.zip").write_bytes(zipped(files))
+    for source in (folder, folder / "**/*.*", archive):
+        assert ("Other." not in texts_of(source)) == told
+        assert [other in notice.warning for notice in notices_of(source)] == [True] * told
+    assert texts_of(folder / other) == ["Other."]
+
+
+def test_a_link_out_of_the_input_is_named_and_not_followed(saved_as):
+    root = saved_as({"in/a.md": "Inside.", "in/deep/b.md": "Deeper.", "out/c.md": "Secret."})
+    for name, target in {"file.md": "out/c.md", "folder": "out", "near.md": "in/a.md"}.items():
+        (root / "in" / name).symlink_to(root / target)
+    (root / "alias").symlink_to(root / "in")
+    for source in ("in", "alias", "in/**/*.md"):
+        assert texts_of(root / source) == ["Inside.", "Deeper.", "Inside."]
+        assert "left out file.md, folder" in notices_of(root / source)[0].warning
+    assert texts_of(root / "in/file.md") == ["Secret."]
+    assert texts_of(root / "in", follow_links=True).count("Secret.") == 2

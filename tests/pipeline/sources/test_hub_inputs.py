@@ -19,7 +19,7 @@ import xxhash
 from huggingface_hub import HfFileSystem, constants, hf_api
 
 from gramtable_pipeline.config import IngestConfig
-from gramtable_pipeline.sources.hub import hub_parts
+from gramtable_pipeline.sources.finding.hub import hub_parts
 from gramtable_pipeline.sources.source import documents_in
 from gramtable_schemas.errors import Error
 from tests.support.reading import documents_of, record_id, texts_of
@@ -226,13 +226,13 @@ def test_a_record_is_named_by_its_shard_and_its_text_and_never_by_its_position(n
         list(documents_in([name], IngestConfig(exclude_ids=(path.rpartition("/")[2] + "#1",))))
 
 
-def test_files_are_warned_of_and_excluded_as_in_a_local_folder(capsys):
+def test_files_are_left_out_as_in_a_local_folder(capsys):
     parts, _ = find("datasets/owner/notes/**", exclude=("deep/", "de/", "*.gz", "/top.jsonl"))
     assert [part.file for part in parts] == [
-        f"hf://datasets/owner/notes/en/{name}.parquet" for name in ("test-0", "train-0", "train-1")
+        f"hf://datasets/owner/notes/en/{name}.parquet" for name in ("train-0", "train-1")
     ]
     warnings = capsys.readouterr().err
-    assert "they are read too: en/test-0.parquet" in warnings
+    assert "left out en/test-0.parquet" in warnings
     assert "passed over raw/logo.png" in warnings
 
 

@@ -8,7 +8,7 @@ import pytest
 from gramtable_pipeline.builds.runner import _source_key
 from gramtable_pipeline.config import IngestConfig
 from gramtable_pipeline.sources import limits
-from gramtable_pipeline.sources.records import GAP
+from gramtable_pipeline.sources.document import GAP
 from gramtable_pipeline.sources.source import documents_in, find_source
 from gramtable_schemas.errors import Error
 from tests.support.documents import zipped
@@ -156,7 +156,20 @@ def test_an_address_that_serves_as_an_id_loses_its_secrets_and_still_excludes(tm
     address = "https://bob:hunter@example.org/p?token=abc"
     (path := tmp_path / "pages.jsonl").write_text(json.dumps({"url": address, "text": "The tide turns."}))
     (document,) = documents_in([str(path)], IngestConfig())
-    assert document.id == document.url == "https://\ufffc@example.org/p?token=\ufffc"
-    for entry in (address, document.id):
+    assert document.url == "https://\ufffc@example.org/p?token=\ufffc"
+    assert document.id == record_id(document.url, document.text)
+    for entry in (address, document.url, document.id):
         with pytest.raises(Error, match="1 excluded by ID"):
             list(documents_in([str(path)], IngestConfig(exclude_ids=(entry,))))
+
+
+def test_ids_that_redaction_makes_alike_are_told_apart_and_each_excludes_its_own(saved_as):
+    people = ("ann@coast.example", "bo@coast.example")
+    records = lines(*({"id": own, "text": f"Record {number}."} for number, own in enumerate(people)))
+    folder = saved_as({"a.jsonl": records, f"{people[0]} notes.md": LONG, f"{people[1]} notes.md": "Short."})
+    ids = ids_of(folder, redact=("emails",))
+    assert len(set(ids)) == len(ids)
+    assert "coast" not in " ".join(ids)
+    pieces = ids[2:-1]
+    for entry, gone in [(ids[0], ids[:1]), (ids[-1], ids[-1:]), (pieces[0], pieces), (pieces[1], pieces)]:
+        assert ids_of(folder, redact=("emails",), exclude_ids=(entry,)) == [own for own in ids if own not in gone]

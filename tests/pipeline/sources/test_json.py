@@ -8,10 +8,10 @@ import tracemalloc
 import pytest
 
 from gramtable_pipeline.config import IngestConfig
-from gramtable_pipeline.sources import json_scanner, limits
+from gramtable_pipeline.sources import limits
+from gramtable_pipeline.sources.document import GAP, Document, Skipped
 from gramtable_pipeline.sources.notices import Notice
 from gramtable_pipeline.sources.reading import read_part
-from gramtable_pipeline.sources.records import GAP, Document, Malformed, Skipped
 from gramtable_pipeline.sources.source import find_source
 from gramtable_schemas.errors import Error
 from tests.support.reading import records_of, texts_of
@@ -32,11 +32,6 @@ def write(tmp_path):
         return tmp_path / name
 
     return to_file
-
-
-@pytest.fixture(params=[3, 1 << 17], ids=["tiny reads", "usual reads"])
-def any_buffer(request, monkeypatch):
-    monkeypatch.setattr(json_scanner, "_READ_CHARACTERS", request.param)
 
 
 LAYOUTS = {
@@ -60,7 +55,6 @@ LAYOUTS = {
 }
 
 
-@pytest.mark.usefixtures("any_buffer")
 @pytest.mark.parametrize("name", ["corpus.json", "corpus.txt"])
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_every_layout_gives_the_text_as_written(write, layout, name):
@@ -136,7 +130,6 @@ def test_categories(write):
 BAD_LINES = ['{"text": "cut', '{"text": ', "{", "words", "[INFO] start", "{'text': 'x'}", GOOD + " x", "[1, 2]", "null"]
 
 
-@pytest.mark.usefixtures("any_buffer")
 @pytest.mark.parametrize("name", ["corpus.jsonl", "corpus"])
 @pytest.mark.parametrize("place", [0, 1, 3])
 @pytest.mark.parametrize("bad", BAD_LINES)
@@ -153,18 +146,11 @@ def test_bytes_outside_the_encoding_cost_their_line(write):
     assert (records[0].text, records[1].position) == ("été", "line 2")
 
 
-@pytest.mark.usefixtures("any_buffer")
-@pytest.mark.parametrize("layout", ["pretty objects", "pretty list", "wrapper", "glued objects"])
-@pytest.mark.parametrize("broken", [0, 1, 2])
-def test_a_broken_object_costs_only_itself(write, layout, broken):
-    records = records_of(write(LAYOUTS[layout].replace(f'"id": {broken}', '"id": oops')))
-    assert isinstance(records.pop(broken), Malformed)
-    assert [record.text for record in records] == TEXTS[:broken] + TEXTS[broken + 1 :]
-
-
-def test_a_list_that_cannot_be_followed_is_refused(write):
-    with pytest.raises(Error, match=r"corpus\.jsonl, line 1, after 1 record"):
-        records_of(write(LAYOUTS["list"].replace('"id": 1', '"id": oops')))
+@pytest.mark.parametrize("layout", ["pretty objects", "pretty list", "wrapper", "glued objects", "list"])
+def test_broken_json_that_is_not_in_lines_is_refused_at_its_place(write, layout):
+    line = LAYOUTS[layout][: LAYOUTS[layout].index('"id": 1')].count("\n") + 1
+    with pytest.raises(Error, match=rf"corpus\.jsonl, line {line}: it is not valid JSON"):
+        records_of(write(LAYOUTS[layout].replace('"id": 1', '"id": oops')))
 
 
 @pytest.mark.parametrize("layout", ["list", "pretty list", "wrapper"])
@@ -189,12 +175,12 @@ def test_prose_that_starts_with_a_bracket_stays_prose(write, text):
     assert texts_of(write(text, "notes.txt")) == [text]
 
 
-@pytest.mark.parametrize("depth", [101, 100_000])
 @pytest.mark.parametrize("opener", ["[", '{"a":'])
-def test_nesting_is_limited(write, opener, depth):
+def test_nesting_is_limited(write, opener):
+    depth = 100_000
     deep = opener * depth + "1" + ("]" if opener == "[" else "}") * depth
     bad, good = records_of(write(f'{{"text": "x", "deep": {deep}}}\n{GOOD}'))
-    assert "limit of 100" in bad.reason
+    assert "too deeply" in bad.reason
     assert good.text == "Sound."
 
 
@@ -219,11 +205,14 @@ def test_a_large_list_is_streamed(write, monkeypatch, wrap):
 
 
 @pytest.mark.parametrize("part_bytes", [1, 97, 1000])
-@pytest.mark.parametrize(("encoding", "indent"), [("utf-8", None), ("utf-8-sig", 1), ("cp1252", None)])
-def test_parts_lose_and_repeat_nothing(write, monkeypatch, part_bytes, encoding, indent):
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252"])
+def test_parts_lose_and_repeat_nothing(write, monkeypatch, part_bytes, encoding):
     chance = random.Random(0)
-    texts = [f"{number} " + "".join(chance.choices('éa }{"\n', k=chance.randrange(80))) for number in range(100)]
-    path = write(lines([{"text": text} for text in texts], indent=indent).replace("\n", "\r\n").encode(encoding))
+    texts = [
+        f"{number} " + "".join(chance.choices(["Das Café ist größer. ", "}", "{", '"', "\n"], k=chance.randrange(30)))
+        for number in range(100)
+    ]
+    path = write(lines([{"text": text} for text in texts]).replace("\n", "\r\n").encode(encoding))
     monkeypatch.setattr(limits, "PART_BYTES", part_bytes)
     parts = pickle.loads(pickle.dumps(find_source(str(path), IngestConfig()).parts))
     records = [record for part in parts for record in read_part(part, IngestConfig())]
@@ -244,7 +233,7 @@ def test_what_cannot_be_cut_is_one_part(write, monkeypatch, content):
     assert texts_of(write(content)) == TEXTS
 
 
-def test_a_table_by_columns_as_pandas_saves_it(write, any_buffer):
+def test_a_table_by_columns_as_pandas_saves_it(write):
     table = {"id": {"0": "a", "1": "b", "5": "c"}, "Text": {"0": "One.", "1": None, "5": "Two."}}
     assert records_of(write(json.dumps(table) + "\n", "frame.json")) == [
         Document("a", "", "One."),
@@ -253,7 +242,7 @@ def test_a_table_by_columns_as_pandas_saves_it(write, any_buffer):
     ]
 
 
-def test_a_wrapper_with_a_text_of_its_own_loses_no_records(write, any_buffer):
+def test_a_wrapper_with_a_text_of_its_own_loses_no_records(write):
     wrapper = json.dumps({"content": "About.", "data": [{"text": "One."}, {"text": "Two."}]})
     assert texts_of(write(wrapper)) == ["About.", "One.", "Two."]
     assert texts_of(write(f"{wrapper}\n{wrapper}\n")) == ["About.", "About."]

@@ -4,9 +4,9 @@ import pickle
 import pytest
 
 from gramtable_pipeline.config import IngestConfig
-from gramtable_pipeline.sources.records import Document, Malformed, Skipped
+from gramtable_pipeline.sources.arxiv.papers import APPARATUS
+from gramtable_pipeline.sources.document import Document, Malformed, Skipped
 from gramtable_pipeline.sources.source import find_source
-from gramtable_pipeline.sources.tex.papers import APPARATUS
 from tests.support.documents import pdf
 from tests.support.reading import records_of, texts_of
 

@@ -1,6 +1,5 @@
 import bz2
 import gzip
-import pickle
 import random
 import tracemalloc
 from itertools import accumulate, pairwise
@@ -10,12 +9,11 @@ import pytest
 
 from gramtable_pipeline.config import IngestConfig
 from gramtable_pipeline.sources import limits
-from gramtable_pipeline.sources.content import open_content
-from gramtable_pipeline.sources.dumps import index as dump_index
-from gramtable_pipeline.sources.dumps.pages import pages_of
-from gramtable_pipeline.sources.readers import mediawiki
-from gramtable_pipeline.sources.records import Document, Malformed, Skipped
+from gramtable_pipeline.sources.containers.content import open_content
+from gramtable_pipeline.sources.document import Document, Malformed, Skipped
 from gramtable_pipeline.sources.source import find_source
+from gramtable_pipeline.sources.wikipedia import mediawiki
+from gramtable_pipeline.sources.wikipedia.dumps.pages import pages_of
 from gramtable_schemas.errors import Error
 from tests.support.reading import records_of, texts_of
 
@@ -162,17 +160,6 @@ def test_a_page_has_one_owner_wherever_the_cut_falls():
     for cut in range(len(xml)):
         found = [*pages_of("", [xml[:cut]], [xml[cut:]]), *pages_of("", [xml[cut:]], first=False)]
         assert [each.xml.decode() for each in found] == [each.strip() for each in pages]
-
-
-@pytest.mark.parametrize("index_bytes", [1 << 20, 100])
-def test_the_index_beside_a_dump_places_the_cuts_as_far_as_it_is_read(tmp_path, monkeypatch, index_bytes):
-    pages, documents = numbered(30)
-    offsets = multistream(tmp_path, pages)
-    monkeypatch.setattr(limits, "PART_BYTES", 200)
-    monkeypatch.setattr(dump_index, "_READ_BYTES", index_bytes)
-    parts = pickle.loads(pickle.dumps(parts_of(tmp_path / DUMP)))
-    assert set(accumulate(part.size for part in parts[:2])) <= set(offsets)
-    assert [record for part in parts for record in part.read(IngestConfig())] == documents
 
 
 @pytest.mark.parametrize("index", [b"300:1:A\n777:2:B\n99999999:3:C\n", b"BZh91AY&SY and no more", b""])

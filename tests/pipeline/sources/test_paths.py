@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from gramtable_pipeline.sources.paths import files_of
+from gramtable_pipeline.sources.finding.paths import files_of
 from gramtable_schemas.errors import Error
 
 

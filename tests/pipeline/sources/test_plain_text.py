@@ -1,6 +1,6 @@
 import pytest
 
-from gramtable_pipeline.sources.records import Document, Skipped
+from gramtable_pipeline.sources.document import Document, Skipped
 from tests.support.reading import records_of, texts_of
 
 
@@ -54,8 +54,8 @@ def test_a_long_file_is_cut_at_the_widest_break_and_loses_nothing(write, unit, s
     ("name", "content", "reason"),
     [
         ("feed", '<?xml version="1.0"?><feed>Words.</feed>', "XML"),
-        ("part.txt", '<div class="a"><p>Words.</p></div>', "HTML"),
-        ("letter.txt", r"{\rtf1\ansi Words.}", "RTF"),
+        ("part.txt", '<div class="a"><p>Words.</p></div>', "XML"),
+        ("figure.txt", "%!PS\n0 0 moveto", "PostScript"),
         ("large.txt", "version https://git-lfs.github.com/spec/v1\noid sha256:00\n", "git lfs pull"),
         ("paper.txt", b"%PDF-1.4\n%\xe2\xe3\xcf\xd3\n1 0 obj\n", "can't be converted"),
         ("image.txt", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\x01", "not text"),

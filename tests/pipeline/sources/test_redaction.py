@@ -4,7 +4,7 @@ import string
 
 import pytest
 
-from gramtable_pipeline.sources.records import GAP, Document, Skipped
+from gramtable_pipeline.sources.document import GAP, Document, Skipped
 from gramtable_pipeline.sources.redaction import redacted
 from tests.support.reading import record_id, records_of, texts_of
 
@@ -118,7 +118,8 @@ def test_keys_are_counted_and_can_be_kept_and_addresses_are_one_word_away(cli, s
         return json.loads(printed.out), printed.err
 
     document, said = read()
-    assert document == {"id": GAP, "title": GAP, "text": f"{text[:41]}{GAP} or {GAP} for job 1234."}
+    stored = f"{text[:41]}{GAP} or {GAP} for job 1234."
+    assert document == {"id": record_id(GAP, stored), "title": GAP, "text": stored}
     assert "1 documents, 2 keys redacted" in said
     assert read("none")[0]["text"] == read("[]")[0]["text"] == text
     document, said = read('["emails", "job [0-9]+"]')
@@ -127,8 +128,8 @@ def test_keys_are_counted_and_can_be_kept_and_addresses_are_one_word_away(cli, s
 
 
 def test_the_reason_for_a_malformed_record_holds_no_key(saved_as):
-    [record] = records_of(saved_as({"a.csv": f"1,{KEYS['aws']}\n2,other\n"}))
-    assert f"'1', '{GAP}'" in record.reason
+    [record] = records_of(saved_as({"a.jsonl": json.dumps({KEYS["aws"]: 1})}))
+    assert f"it has '{GAP}'" in record.reason
 
 
 def test_documents_are_excluded_by_their_ids_and_a_long_file_by_its_name(saved_as):

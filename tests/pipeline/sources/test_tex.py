@@ -1,8 +1,8 @@
 import pytest
 
-from gramtable_pipeline.sources.tex.abstract import clean_abstract
-from gramtable_pipeline.sources.tex.converter import convert
-from gramtable_pipeline.sources.tex.stream import BadTex
+from gramtable_pipeline.sources.arxiv.tex.abstract import clean_abstract
+from gramtable_pipeline.sources.arxiv.tex.converter import convert
+from gramtable_pipeline.sources.arxiv.tex.stream import BadTex
 from tests.support.growth import grows_linearly
 
 

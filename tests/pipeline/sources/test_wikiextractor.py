@@ -1,7 +1,7 @@
 import pytest
 
 from gramtable_pipeline.sources import limits
-from gramtable_pipeline.sources.records import GAP, Document, Malformed, Skipped
+from gramtable_pipeline.sources.document import GAP, Document, Malformed, Skipped
 from tests.support.reading import records_of, texts_of
 
 

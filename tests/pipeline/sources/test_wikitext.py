@@ -5,9 +5,9 @@ from functools import partial
 import pytest
 
 from gramtable_pipeline.sources import limits
-from gramtable_pipeline.sources.records import GAP
-from gramtable_pipeline.sources.wikitext.article import article_of
-from gramtable_pipeline.sources.wikitext.site import Site, site_with
+from gramtable_pipeline.sources.document import GAP
+from gramtable_pipeline.sources.wikipedia.wikitext.article import article_of
+from gramtable_pipeline.sources.wikipedia.wikitext.site import Site, site_with
 from tests.support.growth import grows_linearly
 
 GERMAN = site_with({"Datei": 6, "Kategorie": 14, "Hilfe": 12}, "de")

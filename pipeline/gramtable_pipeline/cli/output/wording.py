@@ -51,6 +51,8 @@ def basis_of_gain(figures: Mapping[str, Any]) -> list[str]:
     count, kind = figures["checked_documents"], "held-out" if figures["text"] == "held_out" else "--input"
     measured = f"Measured on {figures['checked_tokens']:,} tokens of {count:,} {kind} document{'s' * (count > 1)}."
     sentences = [f"{measured} Repeated spans, {figures['repeated_share']:.0%} of the text, were left out."]
+    if figures.get("inherited"):
+        sentences.append("It was fitted to an earlier build of the table. gramtable calibrate fits it to this one.")
     if not figures["interval"]:
         sentences.append(
             "That is too few documents for an interval, so the figure is rough. "

@@ -5,12 +5,11 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from transformers import AutoTokenizer
 
 from gramtable.answering.messages import Message
 from gramtable.engines.sampling import Sampling
 from gramtable.engines.transformers.architecture import stop_tokens_of
-from gramtable.pretrained.loading import load_pretrained
+from gramtable.pretrained.loading import auto_tokenizer
 from gramtable.pretrained.models import check_chat_template, context_length
 
 _LONGEST_CONTEXT = 1 << 20
@@ -34,7 +33,7 @@ class _Streamer:
 class TransformersModel:
     def __init__(self, model: Any) -> None:
         self.model, self.context, self._lock = model, context_length(model, _LONGEST_CONTEXT), threading.Lock()
-        self._tokenizer = load_pretrained(AutoTokenizer.from_pretrained, model.name_or_path, "tokenizer of the model")
+        self._tokenizer = auto_tokenizer(model.name_or_path)
         added = self._tokenizer.added_tokens_decoder.values()
         self.special_tokens = [token.content for token in added if token.special and len(token.content) > 1]
 

@@ -1,6 +1,5 @@
 """Checks that a model gives text the same token IDs as a table does."""
 
-import warnings
 from typing import Any
 
 from tokenizers import Tokenizer
@@ -27,20 +26,17 @@ def check_tokenizer(model: Any, reader: PhraseReader, tokenizer: Any = None) -> 
     )
     if vocab_size_of(model) <= max(ordinary_tokens(ours).values()):
         raise refusal
-    theirs = _named_tokenizer(model) if tokenizer is None else plain_backend(tokenizer, name)
-    if theirs is None:
-        warnings.warn(
-            f"Found no tokenizer for the model '{name}', so only the size of its vocabulary was checked against the "
-            "table's. Pass tokenizer= to gramtable.attach.",
-            stacklevel=4,
-        )
-        return
-    if not is_same_tokenizer(ours, theirs):
+    if type(tokenizer).__name__ == "MistralCommonBackend":  # it has no tokenizer.json, and its model has
+        tokenizer = load_tokenizer(tokenizer.name_or_path or name)
+    if not is_same_tokenizer(ours, _named_tokenizer(model) if tokenizer is None else plain_backend(tokenizer, name)):
         raise refusal
 
 
-def _named_tokenizer(model: Any) -> Tokenizer | None:
+def _named_tokenizer(model: Any) -> Tokenizer:
+    remedy = "Pass tokenizer= to gramtable.attach, so that it can be compared with the table's."
+    if not model.name_or_path:
+        raise Error(f"This {type(model).__name__} has no name by which to load its tokenizer. {remedy}")
     try:
-        return load_tokenizer(model.name_or_path) if model.name_or_path else None
-    except Error:
-        return None
+        return load_tokenizer(model.name_or_path)
+    except Error as error:
+        raise Error(f"{error} {remedy}") from error

@@ -1,1 +1,0 @@
-"""Archives as streams of members. Nothing is unpacked to disk."""

@@ -1,0 +1,1 @@
+"""LaTeX papers, and arXiv's bulk download."""

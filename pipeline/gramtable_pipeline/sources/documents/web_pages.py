@@ -1,0 +1,80 @@
+"""Reduces a web page to its content, as valid HTML. xberg misreads open tags, and pages laid out in tables."""
+
+import re
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+_NOT_CONTENT = """nav, footer:not(article footer, blockquote footer), [role=navigation], [role=contentinfo],
+    [role=search], [hidden], [style*="display:none"], [style*="display: none"], a.headerlink, script, style, noscript,
+    template, button, select, svg, iframe, video, audio, annotation"""
+# XHTML allows these, and a parser of HTML would take the rest of the page for their content.
+_SELF_CLOSED = re.compile(r"<(script|title|style|textarea|iframe)\b[^<>]*/>")
+_LONGEST_REPEATED = 200
+
+
+class Page(NamedTuple):
+    body: str
+    title: str
+    url: str
+    description: str
+
+
+def page_of(markup: str) -> Page:
+    from resiliparse.parse.html import HTMLTree
+
+    tree: Any = HTMLTree.parse(_SELF_CLOSED.sub(r"<\1></\1>", markup))
+    url, description = (
+        node.getattr(attribute, "") if (node := tree.document.query_selector(selector)) else ""
+        for selector, attribute in (("link[rel=canonical i]", "href"), ("meta[name=description i]", "content"))
+    )
+    for node in reversed(_all(tree.document, _NOT_CONTENT)):
+        node.decompose()
+    for node in reversed(_all(tree.document, "h1, h2, h3, h4, h5, h6")):
+        if not node.text.strip():  # xberg fails on one
+            node.decompose()
+    for table in reversed(_all(tree.document, "table")):
+        rows = [row for part in _children(table) for row in _children(part) if row.tag == "tr"]
+        if table.getattr("role") == "presentation" or table.query_selector("table, h1, h2") or _is_narrow(rows):
+            _unwrap(tree, table, rows)
+        elif table.query_selector("[rowspan]"):
+            _repeat_spanning_cells(tree, rows)
+    return Page(tree.body.html if tree.body else "", tree.title or "", url, description)
+
+
+def _all(node: Any, selector: str) -> list[Any]:
+    return list(node.query_selector_all(selector).values())  # iterating over the collection itself is quadratic
+
+
+def _children(node: Any) -> list[Any]:
+    return [child for child in node.child_nodes.values() if hasattr(child, "getattr")]
+
+
+def _is_narrow(rows: list[Any]) -> bool:
+    return sum(len(_children(row)) > 1 for row in rows) < 2
+
+
+def _unwrap(tree: Any, table: Any, rows: list[Any]) -> None:
+    """Puts the content of a table that only lays out the page in its place."""
+    for cell in (cell for row in rows for cell in _children(row)):
+        block = table.parent.insert_before(tree.create_element("div"), table)
+        for child in list(cell.child_nodes.values()):
+            block.append_child(child)
+    table.decompose()
+
+
+def _repeat_spanning_cells(tree: Any, rows: list[Any]) -> None:
+    """Gives each row the cells that span it, so that it can be read alone."""
+    for row, below in pairwise(rows):
+        for cell in _children(row):
+            span = cell.getattr("rowspan", "")
+            if span.isdecimal() and int(span) > 1:
+                copy, column = tree.create_element("td"), _width(_children(row), until=cell)
+                copy.text, copy["rowspan"], cell["rowspan"] = cell.text[:_LONGEST_REPEATED], str(int(span) - 1), "1"
+                copy["colspan"], cells = cell.getattr("colspan", "1"), _children(below)
+                after = next((own for own in cells if _width(cells, until=own) >= column), None)
+                below.insert_before(copy, after) if after else below.append_child(copy)
+
+
+def _width(cells: list[Any], until: Any) -> int:
+    spans = (cell.getattr("colspan", "") for cell in cells[: cells.index(until)])
+    return sum(int(span) if span.isdecimal() else 1 for span in spans)

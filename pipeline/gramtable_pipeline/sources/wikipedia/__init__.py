@@ -1,0 +1,1 @@
+"""Wikimedia's dumps and exports."""

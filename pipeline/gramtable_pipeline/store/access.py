@@ -1,0 +1,44 @@
+"""Lets executors that run as other users write to a folder, and nobody else."""
+
+import os
+import stat
+import struct
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from gramtable_schemas.errors import Error
+
+_ACL = "system.posix_acl_access"
+_OWNER, _USER, _GROUP, _MASK, _OTHERS = 0x01, 0x02, 0x04, 0x10, 0x20  # the tags of Linux's posix_acl_xattr.h
+
+
+class User(NamedTuple):
+    id: int
+    groups: tuple[int, ...]
+
+
+@contextmanager
+def open_to(folder: Path, users: Collection[User]) -> Iterator[None]:
+    """Grants these users by an access control list or, where there are none, through a group that all are in."""
+    mode = stat.S_IMODE((status := folder.stat()).st_mode)
+    named = [(_USER, 7, user) for user in sorted({user.id for user in users})]
+    entries = [(_OWNER, 7, 0), *named, (_GROUP, mode >> 3 & 7, 0), (_MASK, 7, 0), (_OTHERS, mode & 5, 0)]
+    try:
+        os.setxattr(folder, _ACL, struct.pack("<I", 2) + b"".join(struct.pack("<HHI", *entry) for entry in entries))
+        has_list = True
+    except (OSError, AttributeError):
+        if not all(status.st_gid in user.groups for user in users):
+            raise Error(
+                f"The executors run as another user, and {folder} takes no access control list. Give the folder above "
+                "it a group that they are in, with chgrp and chmod g+s, or build in a bucket."
+            ) from None
+        folder.chmod(mode | stat.S_IRWXG)
+        has_list = False
+    try:
+        yield
+    finally:
+        if has_list:
+            os.removexattr(folder, _ACL)
+        folder.chmod(mode)
