@@ -118,7 +118,10 @@ def main() -> None:
             (folder := Path(scratch, suffix)).mkdir()
             for number in range(arguments.files // len(_WRITERS)):
                 (folder / f"{number}.{suffix}").write_bytes(write(choose.choices(texts, k=_PARAGRAPHS)))
-            contenders = [partial(_ours, folder), partial(lambda own: asyncio.run(_library(own)), folder)]
+            contenders: list[Callable[[], object]] = [
+                partial(_ours, folder),
+                partial(lambda own: asyncio.run(_library(own)), folder),
+            ]
             ours, theirs = map(statistics.median, seconds_in_turns(contenders, 3))
             costs, sums = [], [sums[0] + ours, sums[1] + theirs]
             for times in (_LARGE, 10 * _LARGE):

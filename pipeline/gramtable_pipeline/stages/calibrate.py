@@ -10,6 +10,7 @@ from gramtable_pipeline.cli.output import progress
 from gramtable_pipeline.cli.output.wording import printable
 from gramtable_pipeline.stages.sinks import Addition
 from gramtable_pipeline.stages.stage import Context, Skip, Stage
+from gramtable_pipeline.store.files import remove
 from gramtable_pipeline.store.inheriting import INHERITED
 from gramtable_pipeline.store.work import fingerprint
 from gramtable_schemas.calibration import Calibration
@@ -33,6 +34,7 @@ def _calibrate(context: Context) -> list[Path]:
                 reason = "every held-out document repeats the rest of the corpus"
             raise Skip(f"{reason}, so attach will use default gates. {how_to_give_text(str(config.table))}")
         # Imported here, so that the stages that run no model don't wait for torch.
+        from gramtable_pipeline.calibration.fitting import file_of
         from gramtable_pipeline.calibration.windows import TooLittleText
 
         try:
@@ -41,8 +43,12 @@ def _calibrate(context: Context) -> list[Path]:
             raise Skip(str(error)) from error
         for earlier in filter(_is_stale, reader.generation.calibrations()):
             try:
-                files += _fit(context, reader, earlier.model, earlier)
-            except (Error, TooLittleText) as error:
+                if files and earlier.model == config.model:  # its weights have been replaced
+                    stale = file_of(earlier, reader)
+                    remove(stale, publisher.out / publisher.manifest.generation / stale.name)
+                else:
+                    files += _fit(context, reader, earlier.model, earlier)
+            except (Error, TooLittleText, RuntimeError) as error:  # torch's when memory runs out
                 progress.say(printable(f"warning: {earlier.model} keeps its calibration of an earlier build. {error}"))
         return files
 
@@ -63,7 +69,8 @@ def _fit(context: Context, reader: PhraseReader, name: str, earlier: Calibration
     try:
         model = load_for_calibration(name, config.device, config.dtype)
     except Error as error:
-        raise Error(f"The new table can't be calibrated (ingest.held_out=0 skips that). {error}") from error
+        failure = "The new table can't be calibrated (ingest.held_out=0 skips that). " * (not earlier)
+        raise Error(f"{failure}{error}") from error
     if earlier:
         if not calibration_for(model, [earlier]):
             raise Error("That name now has other weights.")
@@ -72,7 +79,8 @@ def _fit(context: Context, reader: PhraseReader, name: str, earlier: Calibration
         )
     key = fingerprint(STAGE.version, str(config.table), weight_signature(model), str(model.dtype))
     known = calibration_for(model, reader.generation.calibrations())
-    if known and not known.figures.get(INHERITED) and asdict(settings).items() <= known.figures.items():
+    is_kept = known and known.figures.get(INHERITED) and not _is_stale(known)
+    if is_kept or (known and not _is_stale(known) and asdict(settings).items() <= known.figures.items()):
         work.use(_MEMO, key)
         return []
     memo = Memo(work.folder / f"{_MEMO}-{key}" / _MEMO_FILE)

@@ -12,6 +12,7 @@ from gramtable_schemas.errors import Error
 
 _ACL = "system.posix_acl_access"
 _OWNER, _USER, _GROUP, _MASK, _OTHERS = 0x01, 0x02, 0x04, 0x10, 0x20  # the tags of Linux's posix_acl_xattr.h
+_VERSION, _ENTRY, _NO_ID = struct.pack("<I", 2), struct.Struct("<HHI"), 2**32 - 1
 
 
 class User(NamedTuple):
@@ -23,10 +24,14 @@ class User(NamedTuple):
 def open_to(folder: Path, users: Collection[User]) -> Iterator[None]:
     """Grants these users by an access control list or, where there are none, through a group that all are in."""
     mode = stat.S_IMODE((status := folder.stat()).st_mode)
-    named = [(_USER, 7, user) for user in sorted({user.id for user in users})]
-    entries = [(_OWNER, 7, 0), *named, (_GROUP, mode >> 3 & 7, 0), (_MASK, 7, 0), (_OTHERS, mode & 5, 0)]
     try:
-        os.setxattr(folder, _ACL, struct.pack("<I", 2) + b"".join(struct.pack("<HHI", *entry) for entry in entries))
+        before = os.getxattr(folder, _ACL) if _ACL in os.listxattr(folder) else b""
+        rights = {(_OWNER, _NO_ID): 7, (_GROUP, _NO_ID): mode >> 3 & 7, (_OTHERS, _NO_ID): mode & 7}
+        rights |= {(tag, who): own for tag, own, who in _ENTRY.iter_unpack(before[len(_VERSION) :])}
+        rights |= {(_MASK, _NO_ID): 7} | {(_USER, user.id): 7 for user in users}
+        os.setxattr(
+            folder, _ACL, _VERSION + b"".join(_ENTRY.pack(tag, rights[tag, who], who) for tag, who in sorted(rights))
+        )
         has_list = True
     except (OSError, AttributeError):
         if not all(status.st_gid in user.groups for user in users):
@@ -39,6 +44,8 @@ def open_to(folder: Path, users: Collection[User]) -> Iterator[None]:
     try:
         yield
     finally:
-        if has_list:
+        if has_list and before:
+            os.setxattr(folder, _ACL, before)
+        elif has_list:
             os.removexattr(folder, _ACL)
         folder.chmod(mode)

@@ -116,9 +116,12 @@ def test_rows_whose_quotes_never_close_are_all_counted(write):
         (",Code,Text\n0,E-41,The guard is open.\n", ["Code: E-41\n\nThe guard is open."]),
         ("Remarks\nGood, but slow\nFine, thanks\n", ["Remarks: Good, but slow", "Remarks: Fine, thanks"]),
         ("1,The first one.\n2,More text\n", ["1\nThe first one.", "2\nMore text"]),
+        (",text\n0,the pump is loud\n", ["the pump is loud"]),
+        ("Order No.,2024\nA1,5\n", ["Order No.: A1\n2024: 5"]),
+        ("the pump is loud\nit leaks\n", ["the pump is loud", "it leaks"]),
         ("One line.\nAnother line.\n", ["One line.", "Another line."]),
     ],
-    ids=range(7),
+    ids=range(10),
 )
 def test_a_row_keeps_every_column_under_its_header(write, content, texts):
     assert texts_of(write(content)) == texts

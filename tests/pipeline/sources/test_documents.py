@@ -62,7 +62,7 @@ GRID_TEXT = "| A | B |\n| --- | --- |\n| 1 | 2 |"
         (f"Before{GRID}{GRID}After", f"Before\n\n{GRID_TEXT}\n\n{GRID_TEXT}\n\nAfter"),
         (
             table("<td><td>B<td>C", "<td><p>a|b<p>c<td><td><pre>d\ne</pre><script>no()</script>", "<td>f"),
-            "|  | B | C |\n| --- | --- | --- |\n| a\\|b c |  | d e |\n| f |  |  |",
+            "|  | B | C |\n| --- | --- | --- |\n| a\\|b c |  | `d e` |\n| f |  |  |",
         ),
         (
             table("<th>A<th>B<th>C", "<td rowspan=2>a<td colspan=2>b", "<td>c<td>d", "<td colspan=x>e<td>f<td>g"),

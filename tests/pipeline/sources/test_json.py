@@ -9,7 +9,7 @@ import pytest
 
 from gramtable_pipeline.config import IngestConfig
 from gramtable_pipeline.sources import limits
-from gramtable_pipeline.sources.document import GAP, Document, Skipped
+from gramtable_pipeline.sources.document import GAP, Document, Malformed, Skipped
 from gramtable_pipeline.sources.notices import Notice
 from gramtable_pipeline.sources.reading import read_part
 from gramtable_pipeline.sources.source import find_source
@@ -51,6 +51,7 @@ LAYOUTS = {
     "wrapper of strings": json.dumps({"texts": TEXTS}),
     "wrapper of any name": json.dumps({"by": [{"name": "Ann"}], "reply": {"notes": RECORDS[:1], "more": RECORDS[1:]}}),
     "wrappers on lines": lines([{"items": RECORDS[:2]}, {"items": RECORDS[2:]}]),
+    "list that starts on its first line": "[ " + ",\n ".join(map(json.dumps, RECORDS)) + " ]",
     "keyed by id": json.dumps({record["id"]: record for record in RECORDS}),
 }
 
@@ -251,3 +252,24 @@ def test_a_wrapper_with_a_text_of_its_own_loses_no_records(write):
 @pytest.mark.parametrize(("name", "content"), [("a.jsonl", f"{GOOD}\n```\n"), ("a.csv", "id,text\n1,Sound.\n```\n")])
 def test_a_markdown_fence_is_named(write, name, content):
     assert "Markdown fence" in records_of(write(content, name))[-1].reason
+
+
+MANY = [{"text": f"Record {number}.", "score": float("nan"), "items": [1]} for number in range(500)]
+LARGE = {
+    "deep": json.dumps({"response": {"found": 500, "docs": MANY}}),
+    "two lists": json.dumps({"data": MANY[:300], "results": MANY[300:], "next": None}),
+    "strings": json.dumps([record["text"] for record in MANY]),
+    "objects": lines(MANY, indent=1),
+}
+
+
+@pytest.mark.parametrize("layout", LARGE)
+def test_a_file_past_the_limit_on_a_record_loses_nothing(write, monkeypatch, layout):
+    monkeypatch.setattr(limits, "RECORD_CHARACTERS", 1000)
+    assert texts_of(write(LARGE[layout], "a.json")) == [record["text"] for record in MANY]
+    with pytest.raises(Error, match="not valid JSON"):
+        texts_of(write(LARGE[layout][:-60], "a.json"))
+
+
+def test_a_small_broken_file_is_one_malformed_record(write):
+    assert [type(record) for record in records_of(write("{'name': 'x'}", "a.json"))] == [Malformed]

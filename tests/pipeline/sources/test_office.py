@@ -3,6 +3,7 @@
 import datetime
 from email.message import EmailMessage
 
+import docx as word
 import openpyxl
 import pptx
 import pytest
@@ -71,6 +72,15 @@ def test_a_power_is_no_larger_number(saved_as, name):
     assert texts_of(saved_as({name: POWERS[name]})) == ["It holds 10⁶ litres."]
 
 
+def test_formatting_and_comments_leave_no_trace_and_signs_stay(saved_as):
+    line = (document := word.Document()).add_paragraph()
+    line.add_run("Ja").bold = True
+    line.add_run("ne").font.highlight_color = 7
+    line.add_run(" Doe").underline = True
+    document.add_comment(line.add_run(": x[i](y), *a*, _b_ and 5*3*2."), text="Private")
+    assert texts_of(saved_as({"a.docx": saved(document)})) == ["Jane Doe: x[i](y), *a*, _b_ and 5*3*2."]
+
+
 def test_equations_stay_in_their_sentence(saved_as):
     first, second = (f"<m:oMath><m:r><m:t>{text}</m:t></m:r></m:oMath>" for text in ("a=1", "b=2"))
     body = f"<w:p><m:oMathPara>{second}</m:oMathPara></w:p><w:p>{run('If ')}{first}{run(' then ')}{second}</w:p>"
@@ -90,9 +100,7 @@ def test_a_hyphen_at_a_lines_end_stays_only_in_a_compound(saved_as):
 def test_running_lines_go_and_a_sentence_stays_whole(saved_as):
     bodies = ["The gate must be", "opened at dawn. It shuts at dusk.", "Oil it weekly.", "Paint it in June."]
     pages = (
-        typeset(
-            (72, 760, "Gate manual"), (72, 600, body), (72, 300, f"Total: {7 * n}."), (72, 90, f"Sheet {n + 5} of 9")
-        )
+        typeset((72, 760, "Gate manual"), (72, 600, body), (72, 300, "Checked."), (72, 90, f"Sheet {n + 5} of 9"))
         if n > 1
         else typeset((72, 760, "Gate manual"), (72, 600, body), (72, 90, f"Sheet {n + 5} of 9"))
         for n, body in enumerate(bodies, 1)
@@ -100,9 +108,9 @@ def test_running_lines_go_and_a_sentence_stays_whole(saved_as):
     [text] = texts_of(saved_as({"a.pdf": pdf(*pages)}))
     assert [" ".join(page.split()) for page in text.split("\f")] == [
         "Gate manual The gate must be opened at dawn.",
-        "It shuts at dusk. Total: 14.",
-        "Oil it weekly. Total: 21.",
-        "Paint it in June. Total: 28.",
+        "It shuts at dusk. Checked.",
+        "Oil it weekly. Checked.",
+        "Paint it in June. Checked.",
     ]
 
 
@@ -140,6 +148,7 @@ def test_a_message_gives_its_body_and_its_attachments(saved_as, name):
     mail = message("Café", "<style>p{a:b}</style><p>жди.", subtype="html", charset="koi8-r", cte="base64")
     mail.add_attachment(POWERS["a.docx"], "application", "octet-stream", filename="pond.docx")
     mail.add_attachment("KEY=1", filename=".env")
+    mail.add_attachment("KEY=2", filename=".env")
     mail.add_attachment(message("Earlier", "Forwarded."))
     text = "From: Ann <ann@coast.example>\n\nжди.\n\nForwarded.\n\n# pond.docx\n\nIt holds 10⁶ litres."
     assert documents_of(saved_as({name: bytes(mail)})) == [Document(name, "Café", text)]
@@ -153,3 +162,14 @@ def test_each_message_of_a_box_is_a_document(saved_as):
         ("One", "First.\nFrom here on."),
         ("Two", "Zweite Grüße."),
     ]
+
+
+@pytest.mark.parametrize("kind", [b"", b"Content-Type: text/plain; charset=unknown-8bit\n"])
+def test_a_careless_message_is_read(saved_as, kind):
+    mail = b'From: J. Q. <a@coast.example>, "\n%s\nThe caf\xe9 opens at nine.' % kind
+    assert texts_of(saved_as({"a.eml": mail}))[0].endswith("The café opens at nine.")
+
+
+def test_an_empty_plain_part_gives_way_to_the_html(saved_as):
+    (mail := message("One", "")).add_alternative("<p>Words.", subtype="html")
+    assert texts_of(saved_as({"a.eml": bytes(mail)}))[0].endswith("\n\nWords.")

@@ -31,8 +31,9 @@ def charset_of(head: bytes, name: str, chosen: str = "") -> str | None:
             return chosen or "utf-8"
     import chardet
 
-    guesses = chardet.detect_all(head, True, encoding_era=chardet.EncodingEra.MODERN_WEB, prefer_superset=True)
-    codec, odds = guesses[0]["encoding"], {guess["encoding"]: guess["confidence"] for guess in guesses}
+    eras = chardet.EncodingEra.MODERN_WEB | chardet.EncodingEra.LEGACY_ISO
+    guesses = chardet.detect_all(head, ignore_threshold=True, encoding_era=eras, prefer_superset=True)
+    codec, odds = guesses[0]["encoding"], {guess["encoding"]: guess["confidence"] for guess in reversed(guesses)}
     if not codec or (not is_plain and _is_binary(head.decode(codec, "replace").encode())):
         return None
     if head.decode(codec, OR_MARK) == head.decode(_WESTERN, OR_MARK):

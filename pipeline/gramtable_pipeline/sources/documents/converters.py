@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from gramtable_pipeline.sources import limits
 from gramtable_pipeline.sources.documents import mending, pages
 from gramtable_pipeline.sources.documents.confined import allow_time_for
-from gramtable_pipeline.sources.documents.tidying import tidied, tidied_sheets
+from gramtable_pipeline.sources.documents.tidying import EVERY_MARK, tidied, tidied_sheets
 from gramtable_pipeline.sources.documents.web_pages import page_of
 
 _PACKED = re.compile(rb"\ncontent-encoding: *(?:gzip|x-gzip|deflate|br|zstd)", re.IGNORECASE)
@@ -36,10 +36,11 @@ def html_text(markup: str) -> Converted:
 
 def pdf_text(data: bytes) -> Converted:
     found = _extracted(data, mime_type="application/pdf", by_pages=True)
-    texts = pages.without_running_lines({page.page_number: tidied(page.content) for page in found.pages or ()})
+    typeset, margins = pages.as_typeset(data)
+    texts = pages.without_running_lines({own.page_number: tidied(own.content) for own in found.pages or ()}, margins)
     text, first = pages.joined(texts, flows=True)
     scanned = sum(not texts.get(number) for number in found.metadata.format.pdf.scanned_pages or ())
-    return Converted(_bounded(pages.with_hyphens(text, data)), _title(found), page=first, scanned_pages=scanned)
+    return Converted(_bounded(pages.with_hyphens(text, typeset)), _title(found), page=first, scanned_pages=scanned)
 
 
 def office_text(data: bytes, suffix: str) -> Converted:
@@ -61,11 +62,18 @@ def office_text(data: bytes, suffix: str) -> Converted:
         raise ValueError("it is not the kind of document that its name says")
     if is_slides and found.pages:
         notes = {page.page_number: page.speaker_notes or "" for page in found.pages} if notes is None else notes
-        slides = {own.page_number: f"{tidied(own.content)}\n\n{notes.get(own.page_number, '')}" for own in found.pages}
+        slides = {
+            own.page_number: f"{tidied(own.content, EVERY_MARK)}\n\n{notes.get(own.page_number, '')}"
+            for own in found.pages
+        }
         text, first = pages.joined(slides, flows=False)
         return Converted(_bounded(text), _title(found), page=first)
     is_sheets = found.metadata.format and found.metadata.format.format_type == "excel"
-    text = tidied_sheets(found.content) if is_sheets else tidied(mending.with_equations(found.content))
+    text = (
+        tidied_sheets(found.content)
+        if is_sheets
+        else tidied(mending.with_equations(found.content), () if "wordprocessingml" in found.mime_type else EVERY_MARK)
+    )
     title, text = mending.title_in(text)  # that of the properties is often a template's
     return Converted(_bounded(text), title or _title(found))
 

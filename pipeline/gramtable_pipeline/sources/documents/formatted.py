@@ -21,7 +21,7 @@ _HTML = re.compile(
 _HTML_SUFFIXES = (".html", ".htm", ".xhtml")
 _NOTEBOOK = re.compile(r'\s*\{\s*"cells"\s*:\s*\[\s*\{\s*"(?:cell_type|attachments)"')
 _TABLE_SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".parquet")
-_OFFICE_SUFFIX = re.compile(r"\.(?:do[ct][xm]?|xls[xmb]?|pp[ts][xm]?|od[tsp]|epub|msg)")
+_OFFICE_SUFFIX = re.compile(r"\.(?:do[ct][xm]?|xl[st][xmb]?|pp[ts][xm]?|potx|od[tsp]|epub|msg)")
 _NEVER_TEXT = re.compile(r"\.(?:pdf|(?:doc|xls|ppt)[xm]|od[tsp]|epub)")
 _PACKAGE = re.compile(
     rb"mimetype.{0,40}?application/(?:epub|vnd\.oasis)|\[Content_Types].*(?:word/document|xl/workbook|ppt/presentation)",

@@ -1,7 +1,8 @@
 """Reduces a web page to its content, as valid HTML. xberg misreads open tags, and pages laid out in tables."""
 
 import re
-from itertools import pairwise
+from bisect import bisect_left
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 _NOT_CONTENT = """nav, footer:not(article footer, blockquote footer), [role=navigation], [role=contentinfo],
@@ -55,7 +56,8 @@ def _is_narrow(rows: list[Any]) -> bool:
 
 def _unwrap(tree: Any, table: Any, rows: list[Any]) -> None:
     """Puts the content of a table that only lays out the page in its place."""
-    for cell in (cell for row in rows for cell in _children(row)):
+    captions = [part for part in _children(table) if part.tag == "caption"]
+    for cell in (*captions, *(cell for row in rows for cell in _children(row))):
         block = table.parent.insert_before(tree.create_element("div"), table)
         for child in list(cell.child_nodes.values()):
             block.append_child(child)
@@ -65,16 +67,18 @@ def _unwrap(tree: Any, table: Any, rows: list[Any]) -> None:
 def _repeat_spanning_cells(tree: Any, rows: list[Any]) -> None:
     """Gives each row the cells that span it, so that it can be read alone."""
     for row, below in pairwise(rows):
-        for cell in _children(row):
-            span = cell.getattr("rowspan", "")
-            if span.isdecimal() and int(span) > 1:
-                copy, column = tree.create_element("td"), _width(_children(row), until=cell)
-                copy.text, copy["rowspan"], cell["rowspan"] = cell.text[:_LONGEST_REPEATED], str(int(span) - 1), "1"
-                copy["colspan"], cells = cell.getattr("colspan", "1"), _children(below)
-                after = next((own for own in cells if _width(cells, until=own) >= column), None)
-                below.insert_before(copy, after) if after else below.append_child(copy)
+        cells, under, added = _children(row), _children(below), 0
+        starts = list(accumulate((_span(cell, "colspan") for cell in under), initial=0))
+        for cell, column in zip(cells, accumulate((_span(cell, "colspan") for cell in cells), initial=0), strict=False):
+            if (height := _span(cell, "rowspan")) > 1:
+                copy, place = tree.create_element("td"), bisect_left(starts, column - added)
+                copy.text, copy["colspan"] = cell.text[:_LONGEST_REPEATED], str(_span(cell, "colspan"))
+                copy["rowspan"], cell["rowspan"], added = str(height - 1), "1", added + _span(cell, "colspan")
+                if place < len(under):
+                    below.insert_before(copy, under[place])
+                else:
+                    below.append_child(copy)
 
 
-def _width(cells: list[Any], until: Any) -> int:
-    spans = (cell.getattr("colspan", "") for cell in cells[: cells.index(until)])
-    return sum(int(span) if span.isdecimal() else 1 for span in spans)
+def _span(cell: Any, name: str) -> int:
+    return int(span[:4]) if (span := cell.getattr(name, "")).isdecimal() else 1

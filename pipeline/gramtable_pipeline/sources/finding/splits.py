@@ -8,7 +8,7 @@ from gramtable_pipeline.cli.output.wording import printable
 
 _CORPUS_FILE = re.compile(r"\.(?:jsonl?|ndjson|[ct]sv|parquet|arrow|txt)(?:\.\w+)?\Z")
 _SPLIT = re.compile(r"(?<![a-z])(train|test|valid(?:ation)?|val|dev|eval(?:uation)?)(?:ing)?(?![a-z])")
-_SHARD = re.compile(r"[-_.]*(?:[0-9a-f]{16,}|\d+)(?:-of-\d+)?")
+_SHARD = re.compile(r"[-_.]*(?:[0-9a-f]{16,}|(?<!\d)(?!(?:19|20)\d\d(?!\d))\d+)(?:-of-\d+)?")
 
 
 def splits_to_read(splits: Collection[str], dataset: str, how_to_choose: str) -> list[str]:
@@ -22,11 +22,12 @@ def splits_to_read(splits: Collection[str], dataset: str, how_to_choose: str) ->
 
 
 def test_splits(paths: Iterable[str]) -> set[str]:
-    """Picks the files whose name, or whose folder's, differs from a train split's only in the split and the shard."""
+    """Picks the files that are named, or lie in a folder that is named, as a train split is but for the split."""
     found: dict[tuple[str, str], dict[str, list[str]]] = {}
     for path in paths:
         for split in _SPLIT.finditer(lower := path.lower()) if _CORPUS_FILE.search(path.lower()) else ():
             rest = _SHARD.sub("", _CORPUS_FILE.sub("", lower[split.end() :]).partition("/")[0])
             found.setdefault((lower[: split.start()], rest), {}).setdefault(split[1], []).append(path)
-    beside_train = (splits for splits in found.values() if splits.pop("train", None))
+    trained = {key for key, splits in found.items() if splits.pop("train", None)}
+    beside_train = (splits for (start, rest), splits in found.items() if trained & {(start, rest), (start, "")})
     return {path for splits in beside_train for own in splits.values() for path in own}

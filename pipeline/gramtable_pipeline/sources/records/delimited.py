@@ -19,8 +19,8 @@ _SUFFIXES = (".csv", ".tsv", ".tab", ".psv")
 _ONE_COLUMN = "\x1f"  # as a separator, it leaves commas in the text
 _SEPARATORS = (_ONE_COLUMN, *"\t;,|")
 _DECLARED = re.compile(r'"?sep=([^"\w])"?[,;\t]*\s*$', re.IGNORECASE | re.MULTILINE)
-_NAME = re.compile(r"[^.,]*|[\w.]+(?<!\.)|.*[?)]")  # of a column: anything but a sentence
-_WORD = re.compile(r"(?<![\w.])(?!(?:nan|inf|null|none|true|false)\b)[^\W\d_]{2}(?!\w*\.\w)", re.IGNORECASE)
+_SENTENCE = re.compile(r".*(?:\w{4}[.!]|\u3002)|[a-z]\S*(?: \S+){3,}|\S+(?: \S+){6,}(?<![?)])|.* .* .*\w\.", re.DOTALL)
+_NUMBER = re.compile(r"(?:[\W\d_eTZ]|0x[\da-f]*+|np|nan|inf|null|none|true|false)*", re.IGNORECASE)  # or a date
 _SAMPLED_ROWS = 50
 _BAD_ROW = 'a quote in or above it is not closed, or is not doubled (""), or it is past the limit on a record'
 
@@ -51,7 +51,9 @@ def holds_only_numbers(content: Content) -> bool:
     first, *rows = _table_of(content).rows or [[]]
     if layout_of(tuple(first), content.config.text_field).text:
         return False
-    return bool(rows) and not any(_WORD.search(cell) for row in rows if len(row) > 1 or len(first) == 1 for cell in row)
+    return bool(rows) and all(
+        _NUMBER.fullmatch(cell[:40]) for row in rows if len(row) > 1 or len(first) == 1 for cell in row
+    )
 
 
 def read(content: Content) -> Iterator[Record]:
@@ -83,13 +85,13 @@ def read(content: Content) -> Iterator[Record]:
 def _names(cells: list[str], content: Content) -> tuple[list[str], bool]:
     """Names the columns, and tells whether these cells are the header. A column with no name has its place."""
     cells, fields = [cell.strip(" \ufeff") for cell in cells], content.config.text_field
-    are_names = all(map(_NAME.fullmatch, cells))
+    are_names = not any(map(_SENTENCE.fullmatch, cells))
     if column_numbers(fields) and not (are_names and set(fields) <= set(cells)):
         if is_header := all(map(str.isidentifier, filter(None, cells))):
             note("", f"{content.name}: its first row is taken for a header. If it is none, add one above it.")
     else:
-        is_named = layout_of(tuple(cells), fields).text and " " not in max(cells, key=len)
-        is_header = bool(is_named or fields or (are_names and not cells[0].isdecimal()))
+        is_named = " " not in (layout_of(tuple(cells), fields).text or " ")
+        is_header = bool(is_named or fields or (are_names and not (cells[0].isdecimal() and len(cells[0]) != 4)))
     names = [cell if is_header and cell else f"#{place}" for place, cell in enumerate(cells, 1)]
     first = {name: place for place, name in reversed(list(enumerate(names)))}
     return [name if first[name] == place else f"{name} ({place + 1})" for place, name in enumerate(names)], is_header
@@ -153,7 +155,7 @@ def _parted_by(separator: str, content: Content) -> _Table:
         return _Table((0,), separator, False, len(lines) + 1, [])
     widths = Counter(map(_width, rows.values()))
     usual = max(widths, key=lambda width: (widths[width], width))
-    wide = [line for line, cells in rows.items() if sum(map(bool, cells)) > usual // 2 and len(cells) >= usual]
+    wide = [line for line, cells in rows.items() if _width(cells) > usual // 2 and len(cells) >= usual]
     named = (line for line in wide if names_text(rows[line]) and (usual == 1 or line - 1 not in rows))
     line = next(named, min(wide or rows))
     header, below = rows[line], [cells for own, cells in rows.items() if own >= line]

@@ -23,6 +23,7 @@ WEIGHED_RECORDS = 32  # at the start of a file, in which the text is compared wi
 _LISTED_FIELDS, _LISTED_CHARACTERS = 30, 60
 _WORDS = re.compile(r"[^\W\d]\W?\s|[^\0-\x7f]")
 _PAGE = re.compile(r"\s*([0-9]{1,9})(?:\.0)?\s*")  # CSV has only strings, and pandas makes floats of a column with gaps
+_ONE_WORD = re.compile(r"[!-~]+")
 _UNNAMED = re.compile(r"#\d+")
 _KINDS = {dict: "an object", list: "a list", str: "a string", bool: "true or false", int: "a number", float: "a number"}
 
@@ -61,7 +62,7 @@ class FieldReader:
             found = _text_in(fields, layout)
         except _NoText as error:
             if not config.text_field and (inner := _only_nested_record(fields, config)):
-                return self.record({name: fields[name] for name in layout.labels} | inner, number)
+                return self.record(inner | {name: fields[name] for name in layout.labels if fields[name]}, number)
             return Malformed(position, self._explain(fields, *error.args), is_data=not holds_prose(fields))
         if config.categories and (skipped := _outside_categories(fields, layout, config.categories)):
             return skipped
@@ -155,7 +156,11 @@ def has_text(fields: Any, config: IngestConfig) -> bool:
 def _text_in(fields: Mapping[str, Any], layout: Layout) -> _Text:
     if len(layout.paths) == 1 and not layout.sections and len(path := layout.paths[0]) == 1:
         return _Text(_as_text(path[0], fields[path[0]]), path)  # most records, so it is quick
-    sections = [labelled(fields[name]) for name in layout.sections]
+    # Beside an abstract, a field of one word is a file's name or the like.
+    is_word = _ONE_WORD.fullmatch if layout.sections[1:] else lambda _: False
+    sections = [
+        "" if isinstance(own := fields[name], str) and is_word(own) else labelled(own) for name in layout.sections
+    ]
     bodies = (value for name, value in zip(layout.sections, sections, strict=True) if folded(name) != "abstract")
     if prose_of(*bodies) or any(isinstance(value, list | dict) and prose_of(value) for value in sections):
         return _Text(prose_of(*sections), layout.sections)

@@ -3,8 +3,9 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
-from itertools import chain, pairwise
+from itertools import pairwise
 from typing import IO, Any
 
 from gramtable.storage.locations import Location
@@ -12,7 +13,7 @@ from gramtable_pipeline.config import IngestConfig
 from gramtable_pipeline.sources import limits
 from gramtable_pipeline.sources.containers.charsets import is_wide
 from gramtable_pipeline.sources.containers.content import Content, bounded_lines, open_content
-from gramtable_pipeline.sources.containers.pieces import PIECE_BYTES, as_file
+from gramtable_pipeline.sources.containers.pieces import PIECE_BYTES
 from gramtable_pipeline.sources.document import Malformed, Part, Record
 from gramtable_pipeline.sources.records.data_files import holds_prose, is_settings
 from gramtable_pipeline.sources.records.fields import FieldReader, kind_of
@@ -26,6 +27,7 @@ _OBJECT = re.compile(r'[\s\ufeff]*\{\s*"(?:[^"\\\n]|\\.)*"\s*:')
 _OPENING = re.compile(rf'\s*\[?{_OBJECT.pattern}|\s*\[\s*"')
 _WHOLE_LINE = re.compile("[ \t\ufeff\x1e]*(?:\\{.*\\}|\\[\\s*\\{.*\\])[, \t]*")
 _WRAPPED_LIST = re.compile(rf'"({"|".join(LIST_NAMES)})"\s*:\s*\[', re.IGNORECASE)
+_LIST_AT_START = re.compile(r'\s*\[\s*[{"]|.*\[\s*\n')
 _LENIENT = re.compile(r"(?:^|\s)//|/\*|,\s*[}\]]|\{\{")  # comments, trailing commas and templates
 _SETTINGS_CHARACTERS = 1 << 15
 _DECODER = json.JSONDecoder()
@@ -45,9 +47,11 @@ def _has_lines(content: Content) -> bool:
     lines = [line for line in re.split("[\r\n]", content.opening) if line.strip()]
     if len(lines) < 2:
         return not content.is_whole and content.suffix in _SUFFIXES[1:] and content.opening.startswith("{")
-    opens_value = lines[0].rstrip().endswith(("[", "{")) or lines[0].startswith(("[{", '["'))
-    whole = [bool(_WHOLE_LINE.fullmatch(line)) for line in lines]
-    return whole[0] or (2 * sum(whole) >= len(lines) and (not opens_value or (lines[0] == "{" and whole[1])))
+    with suppress(ValueError, RecursionError):
+        if list(_values(lines[0])) and lines[0].lstrip("\ufeff").startswith(("{", "[{")):
+            return True
+    is_mostly_lines = 2 * sum(map(bool, map(_WHOLE_LINE.fullmatch, lines))) >= len(lines)
+    return is_mostly_lines and content.suffix != ".json" and not _LIST_AT_START.match(content.opening)
 
 
 def read(content: Content) -> Iterator[Record]:
@@ -95,39 +99,56 @@ def _read_lines(text: IO[str], reader: FieldReader, config: IngestConfig, start:
 
 
 def _read_values(content: Content) -> Iterator[Record]:
-    file, reader = content.text(), FieldReader(content.name, content.config)
-    text = file.read(limits.RECORD_CHARACTERS + 1)
+    file, reader, config = content.text(), FieldReader(content.name, content.config), content.config
+    text, values = file.read(limits.RECORD_CHARACTERS + 1), list[Any]()
     try:
-        if len(text) > limits.RECORD_CHARACTERS:
-            yield from (_record(value, reader, n) for n, value in enumerate(_streamed(text, file, content.name), 1))
-            return
-        values = list(_values(text))
-        found = [record for value in values for record in records_in(value, content.config, len(values) == 1)]
+        if is_large := len(text) > limits.RECORD_CHARACTERS:
+            found = _streamed(text, file, config)
+        else:
+            values += _values(text)
+            found = (record for value in values for record in records_in(value, config, len(values) == 1))
         for number, value in enumerate(found, 1):
             record = reader.unnamed(value, number) if isinstance(value, str) else _record(value, reader, number)
-            if isinstance(record, Malformed) and value is values[0] and content.suffix == ".json" and not values[1:]:
+            if isinstance(record, Malformed) and content.suffix == ".json" and [value] == values:
                 record = record._replace(is_data=record.is_data or is_settings(value))
             yield record
     except (ValueError, RecursionError) as error:
-        line = f"line {getattr(error, 'lineno', 1)}"
-        if content.suffix != ".json" or len(text) > _SETTINGS_CHARACTERS or not _LENIENT.search(text):
-            raise Error(f"{content.name}, {line}: {_reason(error)}. Mend it, or get a new copy.") from None
-        yield Malformed(line, _reason(error), is_data=True)
+        place = "past what could be read" if is_large else f"line {getattr(error, 'lineno', 1)}"
+        is_small, is_data = (
+            content.suffix == ".json" and len(text) < _SETTINGS_CHARACTERS,
+            _LENIENT.search(text, 0, _SETTINGS_CHARACTERS),
+        )
+        if not is_small or (not is_data and (_LIST_AT_START.match(text) or _WRAPPED_LIST.search(text))):
+            raise Error(f"{content.name}, {place}: {_reason(error)}. Mend it, or save it as JSON Lines.") from None
+        yield Malformed(place, _reason(error), bool(is_data))
 
 
-def _streamed(start: str, rest: IO[str], name: str) -> Iterator[Any]:
-    """Yields the records of a file that is too large to hold."""
-    import ijson
-
-    wrapper = _WRAPPED_LIST.search(start, 0, PIECE_BYTES)
-    path = "item" if start.lstrip()[0] == "[" else f"{wrapper[1]}.item" if wrapper else ""
-    pieces = chain([start], iter(partial(rest.read, PIECE_BYTES), ""))
-    try:
-        data = as_file(piece.encode(errors="surrogatepass") for piece in pieces)
-        yield from ijson.items(data, path, multiple_values=True, use_float=True)
-    except ijson.JSONError as error:
-        cause = str(error).partition("\n")[0][:100]
-        raise Error(f"{name} is cut short or not valid JSON ({cause}). Mend it, or save it as JSON Lines.") from None
+def _streamed(text: str, rest: IO[str], config: IngestConfig) -> Iterator[Any]:
+    """Yields the records of a file that is too large to hold. Of an object that large, it reads the usual lists."""
+    at, in_list, in_wrapper = 0, False, False
+    while True:
+        if len(text) - at <= limits.RECORD_CHARACTERS and (more := rest.read(limits.RECORD_CHARACTERS)):
+            text, at = text[at:] + more, 0
+        at = between.end() if (between := _BETWEEN_VALUES.match(text, at)) else at
+        if in_wrapper and not in_list:
+            if not (wrapped := _WRAPPED_LIST.search(text, at)):
+                if len(text) - at > PIECE_BYTES:
+                    raise json.JSONDecodeError(f"Expecting a list named one of {', '.join(LIST_NAMES)}", text, at)
+                return
+            at, in_list = wrapped.end(), True
+        elif text.startswith("]" if in_list else "[", at):
+            at, in_list = at + 1, not in_list
+        elif at == len(text) and not in_list:
+            return
+        else:
+            try:
+                value, at = _DECODER.raw_decode(text, at)
+            except json.JSONDecodeError:
+                if in_list or not _WRAPPED_LIST.search(text, at):
+                    raise
+                in_wrapper = True
+            else:
+                yield from [value] if in_list else records_in(value, config, alone=False)
 
 
 def _values(text: str) -> Iterator[Any]:
