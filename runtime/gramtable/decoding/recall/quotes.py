@@ -13,7 +13,7 @@ from gramtable_schemas.arrays import Array, sorted_distinct
 from gramtable_schemas.passages import PassageRecord
 from gramtable_schemas.words import UNSPACED
 
-_QUOTED_TOKENS = 15  # a passage must hold a context's last so many
+_QUOTED_TOKENS = 20  # a passage must hold a context's last so many
 _LEAST_TOKENS = 7  # or the whole of a line that has at least so many
 _LEAST_TERMS, _MOST_TOKENS = 3, 28  # it takes more tokens where so few would hold too few terms
 _MOST_POSTINGS, _MOST_PASSAGES = 20_000, 32  # of a quotation's rarest term, and to compare it with
