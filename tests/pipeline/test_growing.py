@@ -45,10 +45,14 @@ def test_a_new_source_costs_only_its_own_work_and_gives_the_table_from_scratch(
         patch.setattr(write, "write_generation", lambda *call: [*pool.map(lambda _: once(*call), range(2))].pop())
         assert grown == table_contents(build([new, old], tmp_path / "scratch", *SETTINGS))
 
-    stale = json.loads(cli("clean", out, "--dry-run", "--json").out)["removed"]
-    assert sorted(name.split("-")[0] for name in stale) == ["embed", "mine", "rank", "select"]
-    assert set(stale) < first_work < {path.name for path in work.iterdir()}
+    gone = first_work - {path.name for path in work.iterdir()}
+    assert sorted(name.split("-")[0] for name in gone) == ["embed", "mine", "rank", "select"]
     assert table_contents(build(old, out, *SETTINGS)) == before
+    for source in (new, old):  # builds that publish nothing
+        build(source, out, *SETTINGS, last_stage="ingest")
+    (stale,) = json.loads(cli("clean", out, "--dry-run", "--json").out)["removed"]
+    assert (work / stale).exists()
+    capsys.readouterr()
     (work / "notes.txt").write_text("mine")
     assert "Freed" in cli("clean", out).out
     assert len(list(work.glob("ingest-*"))) == 1

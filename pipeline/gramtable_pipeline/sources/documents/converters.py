@@ -68,12 +68,9 @@ def office_text(data: bytes, suffix: str) -> Converted:
         }
         text, first = pages.joined(slides, flows=False)
         return Converted(_bounded(text), _title(found), page=first)
-    is_sheets = found.metadata.format and found.metadata.format.format_type == "excel"
-    text = (
-        tidied_sheets(found.content)
-        if is_sheets
-        else tidied(mending.with_equations(found.content), () if "wordprocessingml" in found.mime_type else EVERY_MARK)
-    )
+    if found.metadata.format and found.metadata.format.format_type == "excel":
+        return Converted(_bounded(tidied_sheets(found.content)), _title(found))
+    text = tidied(mending.with_equations(found.content), () if "wordprocessingml" in found.mime_type else EVERY_MARK)
     title, text = mending.title_in(text)  # that of the properties is often a template's
     return Converted(_bounded(text), title or _title(found))
 
@@ -82,9 +79,8 @@ def _extracted(data: bytes, by_pages: bool = False, **kind: str) -> Any:
     import xberg
 
     given = xberg.ExtractInput(kind="bytes", bytes=data, **kind)
-    return (
-        _runner().run(xberg.extract(given, _settings(by_pages, "html" in str(kind) or "epub" in str(kind)))).results[0]
-    )
+    has_html = kind.get("mime_type") in ("text/html", "application/epub+zip")  # its options are slow to pass
+    return _runner().run(xberg.extract(given, _settings(by_pages, has_html))).results[0]
 
 
 @cache

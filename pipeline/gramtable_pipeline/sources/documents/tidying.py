@@ -6,9 +6,8 @@ import re
 _VERBATIM = re.compile(
     r"``(?<![^\n ]``)(`+).*\n(?s:.*?)\n *``\1$|`(?<!\\`)[^`\n]+`|\$\$.*\$\$$|\ue001[^\ue001]*\ue001", re.M
 )
-_ESCAPE = re.compile(
-    r"\\(?!(?<![^\n]\\)(?:#+ |\\?`\\?`)|\|.{0,5000}(?:\|$|\Z))([!-/:-@\[-`{-~])", re.M
-)  # but those of structure
+# An escape stays where it keeps text from being a heading, a fence or a cell's border.
+_ESCAPE = re.compile(r"\\(?!(?<![^\n]\\)(?:#+ |\\?`\\?`)|\|.{0,5000}(?:\|$|\Z))([!-/:-@\[-`{-~])", re.M)
 _APPARATUS = re.compile(r"\[\^\d+\](?::\s*)?|!\[[^][\n]*\]\([^()\n]*\)|\[image: [^][\n]*\]")
 _LINK = re.compile(r"\[(?<!\\\[)([^][\n]*)\]\((?:[a-z]+:|[#/.])[^\s()]*(?:\([^\s()]*\)[^\s()]*)?\)")
 _EMPHASIS = {

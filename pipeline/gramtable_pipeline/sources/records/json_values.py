@@ -114,13 +114,11 @@ def _read_values(content: Content) -> Iterator[Record]:
             yield record
     except (ValueError, RecursionError) as error:
         place = "past what could be read" if is_large else f"line {getattr(error, 'lineno', 1)}"
-        is_small, is_data = (
-            content.suffix == ".json" and len(text) < _SETTINGS_CHARACTERS,
-            _LENIENT.search(text, 0, _SETTINGS_CHARACTERS),
-        )
+        is_small = content.suffix == ".json" and len(text) < _SETTINGS_CHARACTERS
+        is_data = is_small and bool(_LENIENT.search(text))
         if not is_small or (not is_data and (_LIST_AT_START.match(text) or _WRAPPED_LIST.search(text))):
             raise Error(f"{content.name}, {place}: {_reason(error)}. Mend it, or save it as JSON Lines.") from None
-        yield Malformed(place, _reason(error), bool(is_data))
+        yield Malformed(place, _reason(error), is_data)
 
 
 def _streamed(text: str, rest: IO[str], config: IngestConfig) -> Iterator[Any]:
