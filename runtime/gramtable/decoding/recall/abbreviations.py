@@ -8,7 +8,7 @@ from typing import NamedTuple
 from gramtable.decoding.recall.answers import Excerpt
 from gramtable.retrieval.passages import PassageReader
 
-_NEAR_TOKENS, _LONG_FORM_TOKENS = 8, 16  # between an abbreviation and its long form, and in the latter
+_NEAR_TOKENS, _LONG_FORM_TOKENS = 8, 24  # between an abbreviation and its long form, and in the latter
 _MOST_PASSAGES = 12  # an abbreviation that more of them hold is well known, or has many meanings
 _LAST_ABBREVIATION = re.compile(rb"(?s:.*)\b([A-Z]{3,8})(?=s?\W)")
 _BETWEEN_INITIALS = rb"[^\s()-]*[ -](?:[a-z]{1,5}[ -]){0,2}?"  # the rest of a word, and such words as "of the"
