@@ -15,7 +15,7 @@ from gramtable_pipeline.cli.output.progress import Activity
 from gramtable_pipeline.config import CalibrateConfig, load_config
 from gramtable_pipeline.store import shards
 from tests.support import stored, tiny
-from tests.support.checking import keep_checked_scorer
+from tests.support.checking import keep_checked_scorer, leave_out_scorer
 from tests.support.files import write_jsonl
 from tests.support.jvm import QUICK_JVM
 from tests.support.naive import NaiveTable, passages_of
@@ -112,6 +112,11 @@ def build(spark, model_folder, encoder_folder):
         return out
 
     return run
+
+
+@pytest.fixture
+def no_scorer(monkeypatch):
+    leave_out_scorer(monkeypatch)
 
 
 @pytest.fixture(scope="session")

@@ -27,6 +27,10 @@ class Calibration:
     figures: dict[str, Any]
     arrays: dict[str, Array]
 
+    @property
+    def file_name(self) -> str:
+        return checksum(json.dumps([self.model, self.signature]).encode()) + CALIBRATION_SUFFIX
+
 
 def sampled_places(size: int) -> Array:
     """Chooses the values of a flattened parameter that a signature holds."""

@@ -96,7 +96,11 @@ class Manifest:
     states: StateFormat | None = None
     retrieval: Retrieval | None = None
     format_version: int = FORMAT_VERSION
+    # The rest is about its build, and no reader needs it.
     seconds: dict[str, float] = field(default_factory=dict, compare=False)
+    is_early: bool = False  # it was published as soon as it could be searched, and its build had more to do
+    origins: dict[str, str] = field(default_factory=dict, compare=False)  # for each part, what it was made from
+    baseline: str = field(default="", compare=False)  # describes the corpus that its fits are for
 
     def all_files(self) -> list[File]:
         return [file for files in self.parts().values() for file in files]

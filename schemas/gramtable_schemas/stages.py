@@ -27,6 +27,7 @@ INGESTED = _schema(
     noted=pa.string(),
     warning=pa.string(),
     times=pa.int64(),
+    part=pa.string(),  # identifies the file or the piece of it, with its contents
 )
 
 # `tokens` is little-endian int32 and ends in a boundary, so a column's buffer is itself a token stream.
@@ -63,9 +64,10 @@ RANKED = MINED.insert(0, pa.field("id", pa.int64()))
 EMBEDDED = _schema(slot=pa.int64(), id=pa.int64(), key=pa.binary(), row=pa.binary())
 
 # `record` is encoded as the table stores it. A bucket of postings that has no key has no row.
-PASSAGES = _schema(id=pa.int64(), length=pa.int64(), record=pa.binary())
+# `document` identifies all that a passage was cut from, and `text` all that its encoder read.
+PASSAGES = _schema(id=pa.int64(), length=pa.int64(), record=pa.binary(), document=pa.string(), place=pa.int64())
 POSTINGS = _schema(id=pa.int64(), record=pa.binary())
-PASSAGE_VECTORS = _schema(id=pa.int64(), row=pa.binary())
+PASSAGE_VECTORS = _schema(id=pa.int64(), row=pa.binary(), text=pa.binary())
 
 # For a table of states. `chunk` is encoded as the table stores it, and `row` is a float32 key.
 CHUNKS = _schema(id=pa.int64(), length=pa.int64(), chunk=pa.binary())

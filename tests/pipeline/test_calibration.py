@@ -8,7 +8,6 @@ from gramtable.pretrained.models import load_for_calibration
 from gramtable.storage.handle import reader_of
 from gramtable_pipeline.calibration.control import control_arrays
 from gramtable_pipeline.calibration.fitting import calibrate
-from gramtable_pipeline.calibration.memo import Memo
 from gramtable_pipeline.calibration.projection import errors_of, newton_step
 from gramtable_pipeline.calibration.recording import Recording
 from gramtable_pipeline.calibration.ridge import Ridge
@@ -16,7 +15,6 @@ from gramtable_pipeline.calibration.scorer import Batch, fit_scorer
 from gramtable_pipeline.cli.output import progress
 from gramtable_pipeline.config import CalibrateConfig
 from tests.support import tiny
-from tests.support.files import flip_bit
 
 
 def test_the_projection_is_a_centred_ridge_regression_onto_the_whitened_gradient():
@@ -78,27 +76,6 @@ def test_calibrating_changes_no_weight_and_no_random_state(table_copy, model):
     assert all(weights.grad is None for weights in model.parameters())
     assert model.generation_config.to_dict() == config
     assert torch.equal(torch.get_rng_state(), state)
-
-
-def test_a_memo_spares_the_model_its_work_and_keeps_only_what_was_used(table_copy, model, tmp_path):
-    path, calls = tmp_path / "memo" / "tensors", []
-    model.get_decoder().register_forward_hook(lambda *_: calls.append(1))
-
-    def calibrated(max_tokens):
-        calls.clear()
-        config, memo = CalibrateConfig(max_tokens=max_tokens), Memo(path)
-        with gramtable.open(table_copy) as table:
-            arrays = calibrate(model, reader_of(table), config, progress.Activity("calibrate"), memo=memo).arrays
-        memo.save(path)
-        return arrays, len(calls), path.stat().st_size
-
-    (fresh, all_calls, size), (again, few_calls, _) = calibrated(1024), calibrated(1024)
-    np.testing.assert_equal(again, fresh)
-    assert few_calls == 1 < all_calls
-    flip_bit(path, size // 2)
-    _, calls_after_damage, smaller = calibrated(256)
-    assert calls_after_damage > 1
-    assert smaller < size
 
 
 def test_controls_are_fitted_when_they_are_asked_for(table_copy, model):

@@ -20,6 +20,7 @@ from gramtable_pipeline.config import load_config
 from gramtable_pipeline.passages import codes
 from gramtable_pipeline.store import shards
 from tests.support import documents, tiny
+from tests.support.checking import leave_out_scorer
 from tests.support.files import flip_bit, write_jsonl
 from tests.support.naive import bm25_scores
 
@@ -68,7 +69,7 @@ def sources(tmp_path_factory, numbers):
 @pytest.fixture(scope="module")
 def folder(build, sources):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("gramtable_pipeline.calibration.recall.fit_recall", lambda _: None)  # search does without
+        leave_out_scorer(patch)
         return build(sources, sources.with_name("table"), *SETTINGS)
 
 

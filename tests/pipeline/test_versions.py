@@ -70,6 +70,7 @@ def rows_digest(output, schema, samples):
         rows = rows.sort_by([(name, "ascending") for name in schema.names[:2]])
         digest["vectors"] = sketch(np.frombuffer(b"".join(rows["row"].to_pylist()), VECTOR_TYPES[schema]))
         rows = rows.drop_columns("row")
+    rows = rows.drop_columns({"part"}.intersection(schema.names))  # it depends on the folder
     return digest | {"rows": exact(sorted(repr(row).replace(str(samples), "") for row in rows.to_pylist()))}
 
 
@@ -97,7 +98,7 @@ def test_a_stages_output_changes_only_with_its_version(built, samples, request, 
     if stage.output.schema is not None:
         digest = rows_digest(outputs[stage.name], stage.output.schema, samples)
     else:
-        digest = {"states": states_digest, "write": table_digest, "calibrate": calibration_digest}[stage.name](table)
+        digest = {"states": states_digest, "calibrate": calibration_digest}.get(stage.name, table_digest)(table)
     assert_pinned(f"{case} {stage.name}", versions[stage.name], digest, request)
 
 

@@ -16,3 +16,10 @@ def losses_on_new_tokens(model, window):
     ids = torch.from_numpy(window.tokens)
     losses = torch.nn.functional.cross_entropy(model(ids[None, :-1]).logits[0], ids[1:], reduction="none")
     return losses[window.is_new[1:]]
+
+
+def leave_out_scorer(patch):
+    """Spares builds the fit of recall's scorer, which search does without."""
+    from gramtable_pipeline.builds.kinds import KINDS
+
+    patch.setitem(KINDS, "phrases", [stage for stage in KINDS["phrases"] if stage.name != "scorer"])

@@ -21,6 +21,7 @@ def store_table(folder, record_bytes, shards):
     generation = (publisher := FolderPublisher(folder)).new_generation()
     store = Store(record_bytes, tuple(write_blocks(generation, "part", n, [packed]) for n, packed in enumerate(shards)))
     publisher.propose(Manifest("rows", generation.name, "", 0, {"part": store}))
+    publisher.publish()
     return store
 
 

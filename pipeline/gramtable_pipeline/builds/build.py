@@ -1,15 +1,14 @@
 """Runs a build from its settings, and publishes the table."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from gramtable.pretrained.tokenizer import load_tokenizer
 from gramtable.storage.locations import Location, located
-from gramtable_pipeline.builds.head_start import head_start
-from gramtable_pipeline.builds.kinds import KINDS
-from gramtable_pipeline.builds.runner import in_order, run_stages, stages_to_run
+from gramtable_pipeline.builds.kinds import KINDS, stages_for
+from gramtable_pipeline.builds.runner import in_order, run_stages
+from gramtable_pipeline.builds.starting import tokenizer_for, while_spark_starts
 from gramtable_pipeline.cli.output import progress
 from gramtable_pipeline.config import Config
 from gramtable_pipeline.inspection.summary import Summary, summarize, summary_of
@@ -24,8 +23,16 @@ from gramtable_schemas.errors import BucketError, Error
 from gramtable_schemas.manifest import Manifest
 
 
-def run_build(config: Config, last_stage: str | None = None, frames: Sequence[object] = ()) -> Summary | None:
-    """Builds up to `last_stage`, and returns the summary if it published a table. Checks come before any stage."""
+def run_build(
+    config: Config,
+    last_stage: str | None = None,
+    frames: Sequence[object] = (),
+    before_stage: Callable[[Collection[str]], object] = len,
+) -> Summary | None:
+    """Builds up to `last_stage`, and returns the summary if it published a table. Checks come before any stage.
+
+    `before_stage` is given the names of those that are done, and may end the build by raising.
+    """
     if not config.out or not (config.input or frames):
         raise Error("A build needs a corpus and a folder for the table: give --input PATH and --out DIR.")
     active_session()  # it refuses a Spark that can't build
@@ -48,11 +55,12 @@ def run_build(config: Config, last_stage: str | None = None, frames: Sequence[ob
         embed=replace(config.embed, encoder=_located(config.embed.encoder)),
     )
     with publishing.claim(config.table, config.kind) as publisher:
-        with head_start(work_folder(config.table, config.work)):
-            tokenizer = load_tokenizer(config.model)
-            stages = stages_to_run(KINDS[config.kind], config, last_stage)
+        tokenizer, stages = while_spark_starts(
+            work_folder(config.table, config.work),
+            lambda: (tokenizer_for(config.model, publisher), stages_for(config, publisher.published, last_stage)),
+        )
         with claimed_work(config) as work:
-            done = run_stages(stages, Build(config, sources, work, tokenizer, publisher))
+            done = run_stages(stages, Build(config, sources, work, tokenizer, publisher), before_stage)
             warn_of_unknown_ids(done["ingest"], config.ingest.exclude_ids)
             if "write" not in done:
                 return None
@@ -68,10 +76,13 @@ def run_build(config: Config, last_stage: str | None = None, frames: Sequence[ob
 def sources_of(config: Config, frames: Sequence[object] = ()) -> list[Source]:
     if not config.input and not frames:
         raise Error("A build needs a corpus: give --input PATH.")
-    # The table may lie inside an input folder, and is no part of the corpus.
-    outside = (config.table, work_folder(config.table, config.work), report_path(config.table)) if config.out else ()
     given = [frame_source(frame, config.ingest) for frame in frames]
-    return [*(find_source(name, config.ingest, outside) for name in config.input), *given]
+    return [*(find_source(name, config.ingest, outputs_of(config)) for name in config.input), *given]
+
+
+def outputs_of(config: Config) -> tuple[Location, ...]:
+    """Lists what a build writes. It may lie inside an input folder, and is no part of the corpus."""
+    return (config.table, work_folder(config.table, config.work), report_path(config.table)) if config.out else ()
 
 
 @contextmanager

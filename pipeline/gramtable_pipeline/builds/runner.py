@@ -1,8 +1,8 @@
 """Runs declared stages: orders and fingerprints them, reuses what is there, and shows progress."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from operator import attrgetter
 from pathlib import Path
@@ -55,13 +55,15 @@ def stages_to_run(stages: Sequence[Stage[Any]], config: Config, last: str | None
     return chosen
 
 
-def run_stages(stages: Sequence[Stage[Any]], build: Build) -> dict[str, Input]:
+def run_stages(
+    stages: Sequence[Stage[Any]], build: Build, before_stage: Callable[[Collection[str]], object] = len
+) -> dict[str, Input]:
     """Runs or reuses each of `stages_to_run`, and returns their outputs by name."""
     # These may refuse a model or a setting, which should not wait for the slow stages.
     prepared = [_prepare(stage, build) for stage in stages]
     with ExitStack() as stack:
         sources = [source if source.frame is None else _hold(source, build, stack) for source in build.sources]
-        return _run_prepared(prepared, sources, build)
+        return _run_prepared(prepared, [_with_checksums(source, build) for source in sources], before_stage)
 
 
 def _hold(source: Source, build: Build, stack: ExitStack) -> Source:
@@ -69,10 +71,13 @@ def _hold(source: Source, build: Build, stack: ExitStack) -> Source:
         return stack.enter_context(dataframes.held(source))
 
 
-def _run_prepared(prepared: list["_Prepared"], sources: list[Source], build: Build) -> dict[str, Input]:
-    stages, source_keys = [own.stage for own in prepared], [_source_key(source, build) for source in sources]
+def _run_prepared(
+    prepared: list["_Prepared"], sources: list[Source], before_stage: Callable[[Collection[str]], object]
+) -> dict[str, Input]:
+    stages, source_keys = [own.stage for own in prepared], list(map(_source_key, sources))
     done: dict[str, Input] = {}
     for stage, own in zip(stages, prepared, strict=True):
+        before_stage(done.keys())
         inputs = {name: done[name] for name in input_names(stage, stages) if name in done}
         if stage.per_source:
             contexts = [
@@ -115,14 +120,18 @@ def _prepare(stage: Stage[Any], build: Build) -> _Prepared:
         if {key, key.partition(".")[0]}.intersection(stage.settings) and key not in stage.ignored_settings
     }
     external = stage.external(build) if stage.external else None
-    cache_key = fingerprint(stage.name, stage.version, stage.cache_key(build)) if stage.cache_key else ""
+    cache_key = fingerprint(stage.name, stage.version, external, stage.cache_key(build)) if stage.cache_key else ""
     return _Prepared(build, stage, settings, external, cache_key)
 
 
-def _source_key(source: Source, build: Build) -> str:
-    files = source.files()
-    contents = build.work.content_checksums(files, partial(_checksums, build))
-    return fingerprint([str(file).removeprefix(source.base) for file in files], contents, source.revision)
+def _with_checksums(source: Source, build: Build) -> Source:
+    contents = build.work.content_checksums(files := source.files(), partial(_checksums, build))
+    return replace(source, checksums=dict(zip(map(str, files), contents, strict=True)))
+
+
+def _source_key(source: Source) -> str:
+    names = [file.removeprefix(source.base) for file in source.checksums]
+    return fingerprint(names, list(source.checksums.values()), source.revision)
 
 
 def _checksums(build: Build, files: list[Path]) -> list[str]:

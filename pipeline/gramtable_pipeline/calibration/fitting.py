@@ -1,11 +1,9 @@
 """Runs a model over a table's held-out text or the user's own, and stores what was fitted beside the table."""
 
-import json
 import math
 from collections.abc import Iterable
 from contextlib import nullcontext
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 from gramtable.decoding.memory import WHOLE
@@ -17,7 +15,6 @@ from gramtable_pipeline.calibration.control import fit_controls
 from gramtable_pipeline.calibration.embedding_map import fit_embedding_map
 from gramtable_pipeline.calibration.exit import ExitFit
 from gramtable_pipeline.calibration.intervals import ENOUGH_DOCUMENTS, interval, resampled_means
-from gramtable_pipeline.calibration.memo import Memo
 from gramtable_pipeline.calibration.recording import Recording
 from gramtable_pipeline.calibration.views import Fit, Fitter
 from gramtable_pipeline.calibration.vocabulary import fit_vocabulary
@@ -25,8 +22,7 @@ from gramtable_pipeline.cli.output import progress
 from gramtable_pipeline.config import CalibrateConfig
 from gramtable_pipeline.sources.document import Document
 from gramtable_pipeline.store.files import write_file
-from gramtable_schemas.calibration import CALIBRATION_SUFFIX, Calibration, encode_calibration
-from gramtable_schemas.checksums import checksum
+from gramtable_schemas.calibration import Calibration, encode_calibration
 
 
 def calibrate(
@@ -35,14 +31,13 @@ def calibrate(
     config: CalibrateConfig,
     step: progress.Activity,
     documents: Iterable[Document] | None = None,
-    memo: Memo | None = None,
 ) -> Calibration:
     """Fits on the user's `documents`, or else on the table's held-out text."""
     check_tokenizer(model, reader)
     exit_layer = checked_layer(model, config.exit_layer, "calibrate.exit_layer")
     exit_fit = None if exit_layer is None else ExitFit(model, exit_layer)
     with exit_fit.watching() if exit_fit else nullcontext():
-        recording = Recording(model, reader, config.max_tokens, step, documents, None if exit_fit else memo)
+        recording = Recording(model, reader, config.max_tokens, step, documents)
     arrays = fit_vocabulary(recording)
     whole = Fitter(recording, arrays, bool(reader.dim)).fit(WHOLE)
     arrays |= whole.arrays
@@ -61,14 +56,9 @@ def calibrate(
         **_gain_of(whole),
     }
     calibration = Calibration(reader.manifest.fingerprint, model.name_or_path, weight_signature(model), figures, arrays)
-    write_file(file_of(calibration, reader), encode_calibration(calibration))
+    write_file(reader.generation.folder / calibration.file_name, encode_calibration(calibration))
     step.result = f"{recording.tokens:,} {'held-out tokens' if documents is None else 'tokens of the input'}"
     return calibration
-
-
-def file_of(calibration: Calibration, reader: PhraseReader) -> Path:
-    name = checksum(json.dumps([calibration.model, calibration.signature]).encode())
-    return reader.generation.folder / f"{name}{CALIBRATION_SUFFIX}"
 
 
 def _gain_of(fit: Fit) -> dict[str, Any]:

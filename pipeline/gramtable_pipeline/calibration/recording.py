@@ -11,13 +11,11 @@ from gramtable.decoding.contexts import contexts_at
 from gramtable.phrases.reader import PhraseReader
 from gramtable.pretrained.models import context_length
 from gramtable.pretrained.tokenizer import plain_tokenizer, start_tokens
-from gramtable_pipeline.calibration.memo import Memo
 from gramtable_pipeline.calibration.text import held_out_text, own_text
 from gramtable_pipeline.calibration.windows import Window, split_windows
 from gramtable_pipeline.cli.output import progress
 from gramtable_pipeline.sources.document import Document
 from gramtable_schemas.arrays import Array
-from gramtable_schemas.checksums import checksum
 from gramtable_schemas.keys import BOUNDARY
 
 STEPS = (
@@ -53,10 +51,9 @@ class Recording:
         max_tokens: int,
         activity: progress.Activity,
         documents: Iterable[Document] | None = None,
-        memo: Memo | None = None,
     ) -> None:
         """Reads the user's `documents`, or else the table's held-out text."""
-        self.model, self.reader, self.memo, self._activity = model, reader, memo or Memo(), activity
+        self.model, self.reader, self._activity = model, reader, activity
         self._start = np.array(start_tokens(plain_tokenizer(reader.tokenizer_json())), np.int32)
         width = context_length(model, _WINDOW_TOKENS) - len(self._start)
         text = held_out_text(reader, max_tokens) if documents is None else own_text(reader, documents, max_tokens)
@@ -65,7 +62,7 @@ class Recording:
         new, whole = sum(each.is_new.sum() for each in text), sum((each.tokens != BOUNDARY).sum() for each in text)
         self.repeated_share = float(1 - new / whole)
         hidden, logits = self._run(np.concatenate([self._start, checking[0].tokens])[: 1 + _PROBED_TOKENS])
-        self.vocab_size, self._device = int(logits.shape[-1]), hidden.device
+        self.vocab_size = int(logits.shape[-1])
         self._is_plain = True  # or the model scales or caps what its head gives
         self._is_plain = torch.equal(logits, self.logits(hidden[-1:]))
         pieces = [list(self._read(window)) for window in self.tracked(checking + fitting, "reading the text")]
@@ -86,7 +83,7 @@ class Recording:
 
     def _read(self, window: Window) -> Iterator[Piece]:
         tokens = np.concatenate([self._start, window.tokens])
-        hidden = self.memo.get(checksum(tokens), lambda: self._run(tokens)[0]).to(self._device)
+        hidden = self._run(tokens)[0]
         scored = np.flatnonzero(np.append(np.zeros(len(self._start), bool), window.is_new)[1:])
         for ends in np.array_split(scored, -(-len(scored) // _PIECE_TOKENS)):
             yield Piece(window.document, tokens, ends, hidden[torch.from_numpy(ends)])

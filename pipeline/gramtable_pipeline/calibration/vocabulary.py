@@ -18,7 +18,8 @@ from gramtable_schemas.keys import BOUNDARY
 
 _BIAS_PIECES = 128  # a mean of whole distributions settles quickly
 _BIAS_FLOOR, _BIAS_STRENGTHS = 1e-6, (0.0, 0.5, 1.0)
-_SAMPLED_ROWS, _SAMPLED_TOKENS = 64, 64
+_SAMPLED_ROWS, _SAMPLED_TOKENS = (16, 64), 64
+_READ_PER_SAMPLED_ROW = 512  # a fit on little text is too rough to gain from more
 _RATIO_FLOOR, _MOST_LOG_RATIO = 1e-7, 3.0
 _THRESHOLD = 0.5  # of the corpus's own mean log ratio: text above it gains trust
 _SLOPE = 0.35  # tokens are not independent, so each counts for less
@@ -35,7 +36,8 @@ def fit_vocabulary(recording: Recording) -> dict[str, Array]:
 
     counts = _token_counts(reader, vocab_size)
     recording.begin("sampling from the model")
-    background = recording.memo.get("frequencies", lambda: _own_frequencies(recording.model, vocab_size))
+    rows = int(np.clip(recording.tokens // _READ_PER_SAMPLED_ROW, *_SAMPLED_ROWS))
+    background = _own_frequencies(recording.model, vocab_size, rows)
     affinity = _affinity(counts, background.numpy(), is_text)
     frequencies = (counts + 0.5) / (counts + 0.5).sum()
     bias = _bias(recording, counts, is_text, affinity)
@@ -53,7 +55,7 @@ def _token_counts(reader: PhraseReader, vocab_size: int) -> Array:
     return counts
 
 
-def _own_frequencies(model: Any, vocab_size: int) -> torch.Tensor:
+def _own_frequencies(model: Any, vocab_size: int, rows: int) -> torch.Tensor:
     """Averages the model's predictions while it writes freely, which stands for all the text that it knows."""
     total, random = torch.zeros(vocab_size, dtype=torch.float64), np.random.default_rng(0)
 
@@ -67,7 +69,7 @@ def _own_frequencies(model: Any, vocab_size: int) -> torch.Tensor:
 
     choices = (model.config.get_text_config().bos_token_id, *stop_tokens_of(model), 0)
     start = next(token for token in choices if token is not None)
-    ids, own = torch.full((_SAMPLED_ROWS, 1), start, device=model.device), model.generation_config
+    ids, own = torch.full((rows, 1), start, device=model.device), model.generation_config
     length = context_length(model, _SAMPLED_TOKENS)
     model.generation_config = GenerationConfig(max_length=length, pad_token_id=start)
     try:

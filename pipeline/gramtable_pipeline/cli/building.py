@@ -9,7 +9,7 @@ from typing import Any
 
 from gramtable.extras import needs_extra
 from gramtable.storage.sizes import format_size
-from gramtable_pipeline.cli.common import Commands, Result, add_device_and_dtype, add_settings, run_and_show
+from gramtable_pipeline.cli.common import Commands, Result, add_device_and_dtype, add_settings, run_and_show, show
 from gramtable_pipeline.cli.output import progress
 from gramtable_pipeline.cli.output.wording import columns
 from gramtable_pipeline.config import Config, load_config, settings_of
@@ -30,7 +30,9 @@ def add_build_arguments(parser: argparse.ArgumentParser, last_stage: str | None)
     parser.add_argument("--out", metavar="DIR", help="the table's folder or URL")
     add_settings(parser)
     add_device_and_dtype(parser)
-    parser.add_argument("--dry-run", action="store_true", help="only estimate entries, disk and time from a sample")
+    modes = parser.add_mutually_exclusive_group()
+    modes.add_argument("--dry-run", action="store_true", help="only estimate entries, disk and time from a sample")
+    modes.add_argument("--watch", action="store_true", help="keep running, and build again when an input changes")
     parser.add_argument("--json", action="store_true", help="print the summary as JSON")
     parser.set_defaults(run=partial(run_and_show, "build", _build), last_stage=last_stage)
 
@@ -49,6 +51,11 @@ def _build(arguments: argparse.Namespace) -> Result | None:
 
             figures = estimate(config, sources_of(config))
             return figures, _describe_estimate(figures)
+        if arguments.watch:
+            from gramtable_pipeline.builds.watching import watch
+
+            progress.hush()
+            watch(config, arguments.last_stage, partial(show, arguments))
         summary = run_build(config, arguments.last_stage)
     progress.say(f"{'total':<10}{time.perf_counter() - started:6.1f} s")
     return summary

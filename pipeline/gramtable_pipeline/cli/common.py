@@ -38,7 +38,11 @@ def run_and_show(name: str, run: Command, arguments: argparse.Namespace) -> None
     with progress.heartbeat(name):
         result = run(arguments)
     if result:
-        print(json.dumps(result[0], indent=2) if arguments.json else result[1])
+        show(arguments, result)
+
+
+def show(arguments: argparse.Namespace, result: Result) -> None:
+    print(json.dumps(result[0], indent=2) if arguments.json else result[1], flush=True)
 
 
 def add_settings(parser: argparse.ArgumentParser, which: str = "a setting") -> None:

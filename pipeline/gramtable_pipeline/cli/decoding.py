@@ -179,11 +179,11 @@ def _calibrate(arguments: argparse.Namespace) -> Result:
 
         documents = documents_in(arguments.input, config.ingest)
     with _table_and_model(arguments, calibrates=True) as (table, model), progress.timed("calibrate") as activity:
-        from gramtable_pipeline.calibration.fitting import calibrate, file_of
+        from gramtable_pipeline.calibration.fitting import calibrate
 
         calibration = calibrate(model, reader_of(table), config.calibrate, activity, documents)
         if arguments.address and not is_on_hub(arguments.address):
-            add_to_published(located(arguments.address), file_of(calibration, reader_of(table)))
+            add_to_published(located(arguments.address), reader_of(table).generation.folder / calibration.file_name)
     change = perplexity_change(calibration.figures)
     text = f"Calibrated for {calibration.model}. Perplexity on the calibration text: {change}"
     return {"model": calibration.model, **calibration.figures}, "\n".join([text, *basis_of_gain(calibration.figures)])

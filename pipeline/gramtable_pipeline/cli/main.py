@@ -1,6 +1,7 @@
 """The `gramtable` command, and the entry point of the scripts in jobs/."""
 
 import argparse
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -37,6 +38,7 @@ def run_pack_job() -> int:
 
 
 def _run(arguments: argparse.Namespace) -> int:
+    gc.set_threshold(50_000)  # at Python's default, a fifth of importing torch goes on looking for garbage
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     if not (sys.stderr.isatty() and str(getattr(arguments, "table", "")).startswith("hf:")):  # a table may be large
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")

@@ -31,6 +31,7 @@ def summary_of(manifest: Manifest, calibrations: list[Calibration], name: str) -
         "format_version": manifest.format_version,
         "kind": manifest.kind,
         "generation": manifest.generation,
+        "is_early": manifest.is_early,
         "model": manifest.tokenizer and manifest.tokenizer.model,
         "entries": manifest.entries,
         "vectors": manifest.counts.get("embed", {}).get("vectors", 0),
@@ -45,11 +46,13 @@ def summary_of(manifest: Manifest, calibrations: list[Calibration], name: str) -
     rows += facts_of(manifest)
     parts = ", ".join(f"{part} {format_size(size)}" for part, size in sizes.items())
     rows.append(("size", f"{format_size(sum(sizes.values()))} ({parts})"))
+    if manifest.is_early:
+        rows.append(("unfinished", "It can be used, but its build has more to add. If that has stopped, run it again."))
     for found in calibrations:
         change = perplexity_change(found.figures)
         rows.append(("calibrated", f"{found.model}: perplexity on the calibration text {change}"))
         rows += [("", sentence) for sentence in basis_of_gain(found.figures)]
-    if manifest.index and not calibrations:
+    if manifest.index and not calibrations and not manifest.is_early:
         remedy = "" if "held_out" in manifest.files else f". {how_to_give_text(name)}"
         rows.append(("calibrated", f"for no model{remedy}"))
     return figures, columns([(label, printable(value)) for label, value in rows])

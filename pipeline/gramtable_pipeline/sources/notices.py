@@ -13,6 +13,7 @@ class Notice(NamedTuple):
     times: int = 1
 
 
+PULLS_IN = "pulls in other files"  # then its own checksum doesn't tell whether a file has changed
 _WAITING: ContextVar[list[Notice] | None] = ContextVar("notices", default=None)
 
 

@@ -1,10 +1,11 @@
 """A source as the user names it: files, a dataset on the Hugging Face Hub, or a DataFrame."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cache, partial
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 from gramtable.extras import needs_extra
@@ -42,6 +43,7 @@ class Source:
     is_folder: bool = False
     frame: Any = None  # a Spark DataFrame, in place of parts
     base: str = ""  # the start of its files' paths that IDs leave out
+    checksums: dict[str, str] = field(default_factory=dict)  # of its `files`, once a build has them
 
     def check_unchanged(self) -> None:
         """Objects in a bucket always pass, because they are read only in the version that was listed."""
@@ -70,12 +72,11 @@ def find_source(name: str, config: IngestConfig, outside: Collection[Location] =
     ignoring, is_named = Ignoring(name, config, partial(_gitignore_in, base)), roots == [base]
     with needs_extra("build", "Leaving out files by patterns"):
         found = files_in(roots, partial(_leaves_out, ignoring, base, config.follow_links))
-    files = [
-        file for file in found if not outside or set(outside).isdisjoint([file.resolve(), *file.resolve().parents])
-    ]
+    real, ours = cache(lambda folder: folder.resolve()), tuple(f"{path}/" for path in outside)
+    files = [file for file in found if not f"{_resolved(file, real)}/".startswith(ours)]
     # A saved dataset lists its own splits.
     saved = {file.parent for file in files if file.name == saved_dataset.SPLITS}
-    tests = ignoring.tests_among(inside(file, base) for file in files if saved.isdisjoint(file.parents))
+    tests = ignoring.tests_among(inside(file, base) for file in files if not saved or saved.isdisjoint(file.parents))
     files, notices = [file for file in files if inside(file, base) not in tests], tuple(ignoring.notices())
     for notice in notices:
         warn(notice.warning)
@@ -89,6 +90,14 @@ def find_source(name: str, config: IngestConfig, outside: Collection[Location] =
     return Source(name, parts, files, "", stamps, notices, is_named and base.is_dir(), base=folder)
 
 
+def _resolved(path: Location, real_folder: Callable[[Location], Location]) -> Location:
+    return path.resolve() if _is_link(path) else real_folder(path.parent) / path.name
+
+
+def _is_link(path: Location) -> bool:
+    return isinstance(path, Path) and path.is_symlink()
+
+
 def _gitignore_in(base: Location, folder: str) -> bytes:
     return file.read_bytes() if (file := base / folder / ".gitignore").is_file() else b""
 
@@ -99,11 +108,10 @@ def _leaves_out(ignoring: Ignoring, base: Location, follow_links: bool, path: Lo
         return False
     if ignoring.leaves_out(inside(path, base), path.is_dir(), len(root.parts) - len(base.parts)):
         return True
-    if (
-        is_outside := not follow_links
-        and path.exists()
-        and base.resolve() not in (target := path.resolve(), *target.parents)
-    ):
+    # Inside a folder that has passed, only a link can lead elsewhere.
+    if follow_links or not (path == root or _is_link(path)) or not path.exists():
+        return False
+    if is_outside := base.resolve() not in (target := path.resolve(), *target.parents):
         ignoring.left_out[LINKS].add(inside(path, base))
     return is_outside
 

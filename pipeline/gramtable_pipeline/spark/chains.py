@@ -18,6 +18,7 @@ BatchFunction = Callable[[Iterator[pa.RecordBatch]], Iterable[pa.RecordBatch]]
 
 _PLAIN_TYPES = {pa.large_string(): pa.string(), pa.large_binary(): pa.binary()}
 _MODULES_PER_FREEZE = 200
+_OBJECTS_PER_COLLECTION = 50_000  # at Python's default, a fifth of importing torch goes on looking for garbage
 
 
 class _Chain(NamedTuple):
@@ -57,6 +58,7 @@ def _applied(chain: _Chain, schema: pa.Schema) -> DataFrame:
     functions = chain.functions
 
     def apply(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        gc.set_threshold(_OBJECTS_PER_COLLECTION)
         batches = map(_with_plain_types, batches)
         for function in functions:
             batches = filter(len, function(batches))

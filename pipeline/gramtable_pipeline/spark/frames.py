@@ -24,6 +24,7 @@ from gramtable_schemas.stages import WRITTEN
 T = TypeVar("T")
 
 _CACHED: ContextVar[list[DataFrame]] = ContextVar("cached frames")
+_LEAST_SHARE = 128
 _ROW_BITS = 33  # monotonically_increasing_id is the partition, shifted by this, plus the row
 
 
@@ -35,7 +36,10 @@ class Sizing:
     fixed: int | None = None
 
     def partitions(self, amount: int, per_partition: int) -> int:
-        return self.fixed or self.cores * max(1, -(-amount // (per_partition * self.cores)))
+        """Keeps every core busy, unless the work is so little that a second task would cost more than it saves."""
+        if not self.fixed and amount * _LEAST_SHARE < per_partition:
+            return 1
+        return self.fixed or self.cores * -(-amount // (per_partition * self.cores))
 
 
 def schema_of(frame: DataFrame) -> pa.Schema:
@@ -150,8 +154,10 @@ def number_rows(frame: DataFrame, name: str, partitions: int, *order: Column) ->
     The sorted rows are cached, which fixes the range bounds for the two passes over them.
     """
     ordered = frame.repartitionByRange(partitions, *order).sortWithinPartitions(*order)
-    ordered = cached(ordered.withColumn(name, F.monotonically_increasing_id()))
-    partition = F.shiftright(name, _ROW_BITS).cast("int")
+    ordered = ordered.withColumn(name, F.monotonically_increasing_id())
+    if partitions == 1:
+        return ordered
+    ordered, partition = cached(ordered), F.shiftright(name, _ROW_BITS).cast("int")
     sizes = {row[0]: row[1] for row in ordered.groupBy(partition).count().collect()}
     firsts = accumulate((sizes.get(index, 0) for index in range(partitions)), initial=0)
     first = F.array(*(F.lit(value).cast("long") for value in firsts))[partition]

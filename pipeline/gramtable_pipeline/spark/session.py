@@ -25,9 +25,10 @@ NO_CONNECT = (
 LOG_NAME = "spark.log"
 _EMBEDDED = "spark.gramtable.embedded"
 # The JVM only moves cells, so its optimizing compiler and its concurrent collector would just take cores from Python.
+# It loads only Spark's own classes, and starts sooner if it doesn't verify them.
 _JAVA_OPTIONS = (
-    "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -XX:+UseParallelGC -Xmn256m "
-    "-XX:+IgnoreUnrecognizedVMOptions -XX:+UseTransparentHugePages"
+    "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -XX:+UseParallelGC -Xmn256m -XX:+UseTransparentHugePages "
+    "-XX:+IgnoreUnrecognizedVMOptions -XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
 )
 _JAVA_VARIABLES = ("JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS", "_JAVA_OPTIONS")
 _GIB = 1 << 30
@@ -116,6 +117,11 @@ def _local_settings() -> dict[str, str | int | float | bool | None]:
         # Stages size their own tasks, and their queries are too small to repay planning again or compiling.
         "spark.sql.adaptive.enabled": False,
         "spark.sql.codegen.wholeStage": False,
+        "spark.sql.codegen.factoryMode": "NO_CODEGEN",
+        # Each of these takes a little off every job, and a small build is little else.
+        "spark.python.unix.domain.socket.enabled": True,
+        "spark.python.sql.dataFrameDebugging.enabled": False,
+        "spark.sql.artifact.isolation.enabled": False,
         **{f"spark.executorEnv.{name}": value for name, value in _worker_variables().items() if name not in os.environ},
     }
 

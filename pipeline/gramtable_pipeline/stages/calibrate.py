@@ -6,19 +6,19 @@ from pathlib import Path
 
 from gramtable.phrases.reader import PhraseReader
 from gramtable.storage.reader import Resources
+from gramtable_pipeline.calibration.windows import TooLittleText
 from gramtable_pipeline.cli.output import progress
 from gramtable_pipeline.cli.output.wording import printable
+from gramtable_pipeline.config import CalibrateConfig
 from gramtable_pipeline.stages.sinks import Addition
 from gramtable_pipeline.stages.stage import Context, Skip, Stage
 from gramtable_pipeline.store.files import remove
-from gramtable_pipeline.store.inheriting import INHERITED
-from gramtable_pipeline.store.work import fingerprint
+from gramtable_pipeline.store.inheriting import INHERITED, OUTDATED
 from gramtable_schemas.calibration import Calibration
 from gramtable_schemas.errors import Error
 from gramtable_schemas.held_out import how_to_give_text
 
 _CACHE_BYTES = 256 << 20
-_MEMO, _MEMO_FILE = "recording", "tensors"
 
 
 def _calibrate(context: Context) -> list[Path]:
@@ -33,39 +33,46 @@ def _calibrate(context: Context) -> list[Path]:
             if reader.manifest.counts["select"]["held_out_but_repeating_the_corpus"]:
                 reason = "every held-out document repeats the rest of the corpus"
             raise Skip(f"{reason}, so attach will use default gates. {how_to_give_text(str(config.table))}")
-        # Imported here, so that the stages that run no model don't wait for torch.
-        from gramtable_pipeline.calibration.fitting import file_of
-        from gramtable_pipeline.calibration.windows import TooLittleText
-
+        calibrations = reader.generation.calibrations()
+        is_kept = any(own.model == config.model and _is_current(own, config.calibrate) for own in calibrations)
         try:
-            files = _fit(context, reader, config.model)
+            files = [] if is_kept else _fit(context, reader, config.model)
         except TooLittleText as error:
             raise Skip(str(error)) from error
-        for earlier in filter(_is_stale, reader.generation.calibrations()):
+        for earlier in filter(_needs_fitting, reader.generation.calibrations()):
             try:
                 if files and earlier.model == config.model:  # its weights have been replaced
-                    stale = file_of(earlier, reader)
+                    stale = reader.generation.folder / earlier.file_name
                     remove(stale, publisher.out / publisher.manifest.generation / stale.name)
                 else:
                     files += _fit(context, reader, earlier.model, earlier)
-            except (Error, TooLittleText, RuntimeError) as error:  # torch's when memory runs out
+            except (Error, RuntimeError) as error:  # torch's when memory runs out
                 progress.say(printable(f"warning: {earlier.model} keeps its calibration of an earlier build. {error}"))
         return files
 
 
-def _is_stale(calibration: Calibration) -> bool:
+def _needs_fitting(calibration: Calibration) -> bool:
     """One that was fitted on the user's own text can't be fitted again here."""
-    return bool(calibration.figures.get(INHERITED)) and calibration.figures.get("text") != "input"
+    return bool(calibration.figures.get(OUTDATED)) and calibration.figures.get("text") != "input"
+
+
+def _is_current(calibration: Calibration, settings: CalibrateConfig) -> bool:
+    figures = calibration.figures
+    return not figures.get(OUTDATED) and (_is_users_own(calibration) or asdict(settings).items() <= figures.items())
+
+
+def _is_users_own(calibration: Calibration) -> bool:
+    return bool(calibration.figures.get(INHERITED)) and calibration.figures.get("text") == "input"
 
 
 def _fit(context: Context, reader: PhraseReader, name: str, earlier: Calibration | None = None) -> list[Path]:
     """Fits a model, unless the generation has a calibration for its weights and the settings."""
-    from gramtable.engines.transformers.identity import calibration_for, weight_signature
+    # Imported here, so that a build that keeps its calibrations doesn't wait for torch.
+    from gramtable.engines.transformers.identity import calibration_for
     from gramtable.pretrained.models import load_for_calibration
-    from gramtable_pipeline.calibration.fitting import calibrate, file_of
-    from gramtable_pipeline.calibration.memo import Memo
+    from gramtable_pipeline.calibration.fitting import calibrate
 
-    config, work, settings = context.config, context.build.work, context.config.calibrate
+    config, settings = context.config, context.config.calibrate
     try:
         model = load_for_calibration(name, config.device, config.dtype)
     except Error as error:
@@ -77,21 +84,15 @@ def _fit(context: Context, reader: PhraseReader, name: str, earlier: Calibration
         settings = replace(
             settings, **{key: earlier.figures[key] for key in asdict(settings) if key in earlier.figures}
         )
-    key = fingerprint(STAGE.version, str(config.table), weight_signature(model), str(model.dtype))
     known = calibration_for(model, reader.generation.calibrations())
-    is_kept = known and known.figures.get(INHERITED) and not _is_stale(known)
-    if is_kept or (known and not _is_stale(known) and asdict(settings).items() <= known.figures.items()):
-        work.use(_MEMO, key)
+    if known and (_is_users_own(known) or _is_current(known, settings)):
         return []
-    memo = Memo(work.folder / f"{_MEMO}-{key}" / _MEMO_FILE)
-    calibration = calibrate(model, reader, settings, context.activity, memo=memo)
-    memo.save(work.use(_MEMO, key) / _MEMO_FILE)  # only now is it in use: an earlier one may hold a removed text's
-    return [file_of(calibration, reader)]
+    return [reader.generation.folder / calibrate(model, reader, settings, context.activity).file_name]
 
 
 STAGE = Stage(
     name="calibrate",
-    version=6,
+    version=7,
     inputs=("write",),
     settings=("model", "calibrate"),
     uses_spark=False,

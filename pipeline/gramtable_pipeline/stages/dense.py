@@ -1,10 +1,12 @@
 """Passages → a vector for each, and compact codes to search them by."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import faiss
 import pyarrow as pa
+import xxhash
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
@@ -29,6 +31,7 @@ from gramtable_schemas.rows import RowFormat, decode_vectors, encode_vectors, ve
 from gramtable_schemas.stages import PASSAGE_VECTORS
 
 _PASSAGES_PER_TASK = 4000
+_RENDERED = pa.schema({"id": pa.int64(), "text": pa.binary(), "rendered": pa.string()})
 
 
 def _encoder_version(build: Build) -> list[str] | str | None:
@@ -48,18 +51,31 @@ def _reason_to_skip(context: Context) -> str:
 
 
 def _embed(context: Context) -> DataFrame:
+    """Encodes the passages, but for those whose text the same encoder has encoded in an earlier build."""
     config, device, vocabulary = context.config.embed, context.config.device, context.vocabulary
+
+    def render(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for batch in batches:
+            texts = [record.rendered(vocabulary.spellings()) for record in records_in(batch, vocabulary)]
+            hashes = [xxhash.xxh3_128_digest(text.encode()) for text in texts]
+            yield batch_of(_RENDERED, id=batch["id"], text=hashes, rendered=texts)
 
     def encode(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
-            texts = [record.rendered(vocabulary.spellings()) for record in records_in(batch, vocabulary)]
-            vectors = encoder.encode(config, texts, gpus.granted(device), are_documents=True)
-            rows = encode_vectors(vectors, vector_format(config.dtype, vectors.shape[1]))
-            yield batch_of(PASSAGE_VECTORS, id=batch["id"], row=cells(rows))
+            if "row" in batch.schema.names:
+                yield batch.filter(batch["row"].is_valid()).select(PASSAGE_VECTORS.names)
+                batch = batch.filter(batch["row"].is_null())
+            if len(batch):
+                vectors = encoder.encode(config, batch["rendered"].to_pylist(), gpus.granted(device), True)
+                rows = encode_vectors(vectors, vector_format(config.dtype, vectors.shape[1]))
+                yield batch_of(PASSAGE_VECTORS, id=batch["id"], row=cells(rows), text=batch["text"])
 
     tasks = context.sizing.partitions(context.counts("passages")["passages"], _PASSAGES_PER_TASK)
+    passages = map_batches(context.read("passages", "id", "record"), render, _RENDERED)
+    if known := context.cached("text", "row"):
+        passages = passages.join(known.dropDuplicates(["text"]).hint("merge"), "text", "left")
     tasks = gpus.tasks_for(context.build.spark, device, tasks)
-    return map_batches(placed(context.read("passages"), tasks, F.col("id")), encode, PASSAGE_VECTORS)
+    return map_batches(placed(passages, tasks, F.col("id")), encode, PASSAGE_VECTORS)
 
 
 def _count(embedded: Written, context: Context) -> dict[str, Any]:
@@ -91,10 +107,10 @@ def _stores(vectors: DataFrame, counts: dict[str, Any], folder: Location) -> dic
 
 STAGE = Stage(
     name="dense",
-    version=1,
+    version=2,
     inputs=("passages",),
-    settings=("embed.encoder", "embed.dtype", "embed.precision"),
     external=_encoder_version,
+    cache_key=lambda build: replace(build.config.embed, max_vectors=0, batch_size=0),
     enabled=lambda config: config.recall.embeds(0),
     reason_to_skip=_reason_to_skip,
     steps=("encoding passages",),

@@ -24,7 +24,6 @@ from gramtable_schemas.stages import EMBEDDED, RANKED
 
 _VECTORS_PER_TASK = 10_000
 _MOST_TASKS_PER_CORE = 32
-_CACHED_BUILDS = 3  # the latest so many builds' vectors are searched for known phrases
 _ENCODING = "encoding phrases"
 _CHOSEN = pa.schema(map(EMBEDDED.field, ("slot", "id", "key")))
 _CANDIDATES = pa.schema(map(RANKED.field, ("id", "key", "kind")))
@@ -34,7 +33,7 @@ def _embed(context: Context) -> DataFrame:
     """Encodes the chosen phrases, but for those that the same encoder has encoded in an earlier build."""
     config, device, vocabulary, sizing = context.config.embed, context.config.device, context.vocabulary, context.sizing
     ranked, entries = context.read("rank", *_CANDIDATES.names), context.counts("rank")["entries"]
-    known = context.cached(_CACHED_BUILDS)
+    known = context.cached("key", "row")
 
     def texts_of(batch: pa.RecordBatch) -> list[str]:
         _, texts = vocabulary.tokens_and_texts(ragged(batch["key"]))
@@ -60,7 +59,7 @@ def _embed(context: Context) -> DataFrame:
     encoded = shuffle(new, _CHOSEN, task_of, tasks, encode, EMBEDDED, per_task)
     if known is None:
         return encoded
-    return encoded.unionByName(chosen.join(known.select("key", "row").dropDuplicates(["key"]).hint("merge"), "key"))
+    return encoded.unionByName(chosen.join(known.dropDuplicates(["key"]).hint("merge"), "key"))
 
 
 def _choose(ranked: DataFrame, vectors: int, vocabulary: Vocabulary, entries: int, sizing: Sizing) -> DataFrame:

@@ -1,9 +1,11 @@
 """One source's parts → documents, and a row for each record that was dropped."""
 
 import json
+import pickle
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -16,10 +18,11 @@ from gramtable_pipeline.cli.output.wording import printable
 from gramtable_pipeline.sources.document import Document, Malformed, Part, Record, Skipped
 from gramtable_pipeline.sources.ids import BY_POSITION, REMOVED
 from gramtable_pipeline.sources.limits import PART_BYTES
-from gramtable_pipeline.sources.notices import Notice
+from gramtable_pipeline.sources.notices import PULLS_IN, Notice
 from gramtable_pipeline.sources.reading import read_part
 from gramtable_pipeline.sources.records.chat import template_of
 from gramtable_pipeline.sources.redaction import label
+from gramtable_pipeline.sources.source import Source
 from gramtable_pipeline.sources.tally import (
     SHOWN_MALFORMED,
     SHOWN_WARNINGS,
@@ -32,35 +35,71 @@ from gramtable_pipeline.sources.tally import (
 from gramtable_pipeline.spark.frames import map_items
 from gramtable_pipeline.stages import dataframes
 from gramtable_pipeline.stages.sinks import Parquet, Written
-from gramtable_pipeline.stages.stage import Context, Input, Stage
+from gramtable_pipeline.stages.stage import Build, Context, Input, Stage
 from gramtable_pipeline.store.files import remove, replacing, write_file
+from gramtable_pipeline.store.parquet import Stripe, read_stripes
+from gramtable_schemas.checksums import checksum
 from gramtable_schemas.stages import INGESTED
 
 _BATCH_CHARACTERS = 8 << 20
 _ROW_OVERHEAD = 200
-_EXCLUDED_IDS = "_excluded-ids.json"  # a name that starts with an underscore is not taken for rows
+_COPYING_SPEED = 8  # as a multiple of reading's
+_EXCLUDED_IDS, _PARTS = (
+    "_excluded-ids.json",
+    "_parts.json",
+)  # a name that starts with an underscore is not taken for rows
+
+
+class _Unchanged(NamedTuple):
+    """The rows of some parts, in a file of an earlier build."""
+
+    rows: Stripe
+    parts: list[str]
 
 
 def _ingest(context: Context) -> DataFrame:
     source, config = context.source, context.config.ingest
     assert source
 
-    def read(parts: list[Part]) -> Iterator[pa.RecordBatch]:
+    def read(parts: list[tuple[Part, str]]) -> Iterator[pa.RecordBatch]:
         rows, characters = [], 0
-        for part in parts:
+        for part, key in parts:
             file = printable(label(part.file, config.redact))
             for record in giving_up_early(read_part(part, config), part.file, config):
-                rows.append({**_row(record, config.redact), "file": file})
+                rows.append({**_row(record, config.redact), "file": file, "part": key})
                 characters += len(rows[-1].get("text", "")) + _ROW_OVERHEAD
                 if characters >= _BATCH_CHARACTERS:
                     yield pa.RecordBatch.from_pylist(rows, INGESTED)
                     rows, characters = [], 0
         yield pa.RecordBatch.from_pylist(rows, INGESTED)
 
+    def read_or_copy(items: list[Any]) -> Iterator[pa.RecordBatch]:
+        yield from read([item for item in items if not isinstance(item, _Unchanged)])
+        for rows, parts in (item for item in items if isinstance(item, _Unchanged)):
+            for batch in read_stripes([rows], INGESTED):
+                yield batch.filter(pc.is_in(batch["part"], pa.array(parts)))
+
     if source.frame is not None:
-        return dataframes.map_parts(source, read, INGESTED)
-    tasks = context.sizing.partitions(sum(part.size for part in source.parts), PART_BYTES)
-    return map_items(context.build.spark, [(part, part.size) for part in source.parts], tasks, read, INGESTED)
+        return dataframes.map_parts(source, lambda parts: read([(part, "") for part in parts]), INGESTED)
+    keys = [_key_of(part, source) for part in source.parts]
+    unread, items = set(keys), list[tuple[Any, int]]()
+    for output in context.earlier:
+        if parts := sorted(unread.intersection(_listed_in(output.path / _PARTS))):
+            unread.difference_update(parts)
+            items += [(_Unchanged(Stripe(file), parts), size // _COPYING_SPEED) for file, size in output.files.items()]
+    items += [((part, key), part.size) for part, key in zip(source.parts, keys, strict=True) if key in unread]
+    tasks = context.sizing.partitions(sum(size for _, size in items), PART_BYTES)
+    return map_items(context.build.spark, items, tasks, read_or_copy, INGESTED)
+
+
+def _key_of(part: Part, source: Source) -> str:
+    """Identifies a part by its file's contents and by how it is read. It is empty if the contents are unknown."""
+    contents = source.checksums.get(part.file)
+    return checksum(pickle.dumps((contents, part))) if contents else ""
+
+
+def _listed_in(listing: Location) -> list[str]:
+    return list(json.loads(listing.read_bytes())) if listing.exists() else []
 
 
 def _row(record: Record | Notice, redact: tuple[str, ...]) -> dict[str, Any]:
@@ -88,6 +127,8 @@ def _tally(ingested: pa.RecordBatch) -> Counter[str]:
     totals = Counter(f"skipped:{reason}" for reason in ingested["skipped"].drop_null().to_pylist())
     for notice in ingested.select(["noted", "times"]).drop_null().to_pylist():
         totals[f"noted:{notice['noted']}"] += notice["times"]
+    totals.update(f"part:{key}" for key in pc.unique(ingested["part"]).to_pylist())
+    totals.update(f"pulls:{key}" for key in ingested.filter(pc.field("noted") == PULLS_IN)["part"].to_pylist())
     for name, column in (("documents", "hash"), ("malformed", "reason"), ("warnings", "warning")):
         totals[name] = pc.count(ingested[column]).as_py()
     totals["bytes"] = pc.sum(pc.binary_length(ingested["text"]), min_count=0).as_py()
@@ -130,6 +171,10 @@ def _count(written: Written, context: Context) -> dict[str, Any]:
     if tally.skipped[REMOVED]:
         found = {entry for ids in _ids_skipped_as(REMOVED, ingested) for entry in ids}
         write_file(context.folder / _EXCLUDED_IDS, json.dumps(sorted(found)).encode())
+    parts = (key.removeprefix("part:") for key in totals if key.startswith("part:"))
+    write_file(
+        context.folder / _PARTS, json.dumps([key for key in parts if key and not totals[f"pulls:{key}"]]).encode()
+    )
     return {"documents": tally.documents, "bytes": totals["bytes"]} | tally.counts()
 
 
@@ -151,8 +196,7 @@ def _warn(ingested: DataFrame, count: int, context: Context) -> None:
 
 def warn_of_unknown_ids(ingested: Input, wanted: tuple[str, ...]) -> None:
     """Warns of the entries of `ingest.exclude_ids` that no source has, because a mistyped one removes nothing."""
-    listings = (output.path / _EXCLUDED_IDS for output in ingested.outputs)
-    found = {name for listing in listings if listing.exists() for name in json.loads(listing.read_bytes())}
+    found = {name for output in ingested.outputs for name in _listed_in(output.path / _EXCLUDED_IDS)}
     if unknown := [name for name in wanted if _digest(name) not in found]:
         warn(f"no document has these IDs of ingest.exclude_ids: {', '.join(unknown[:SHOWN_WARNINGS])}")
 
@@ -172,12 +216,16 @@ def _list_in(folder: Location, rows: DataFrame) -> None:
         file.writelines(json.dumps(row.asDict(), ensure_ascii=False) + "\n" for row in rows.toLocalIterator())
 
 
+def _reading(build: Build) -> tuple[Any, ...]:
+    """Returns all that decides a part's rows, but the part."""
+    config = build.config.ingest
+    return replace(config, held_out=0), config.chat_template and template_of(config.chat_template)
+
+
 STAGE = Stage(
     name="ingest",
-    version=4,  # also of every reader in sources/
-    settings=("ingest",),
-    ignored_settings=("ingest.held_out",),
-    external=lambda build: build.config.ingest.chat_template and template_of(build.config.ingest.chat_template),
+    version=5,  # also of every reader in sources/
+    cache_key=_reading,
     per_source=True,
     steps=("reading",),
     run=_ingest,

@@ -16,6 +16,7 @@ from gramtable_pipeline.spark.shuffles import to_arrow
 from gramtable_pipeline.stages.batching import in_batches
 from gramtable_pipeline.stages.origins import origins_of
 from gramtable_pipeline.stages.records import record_bytes, write_records
+from gramtable_pipeline.stages.select import tokenized_documents
 from gramtable_pipeline.stages.sinks import Parquet, Written
 from gramtable_pipeline.stages.stage import Context, Stage
 from gramtable_pipeline.tokens.vocabulary import Vocabulary
@@ -24,39 +25,46 @@ from gramtable_schemas.manifest import Store
 from gramtable_schemas.passages import Origin, PassageRecord, decode_passage, encode_passage
 from gramtable_schemas.stages import PASSAGES
 
-# Sources come first, so that those under a folder have consecutive numbers.
-_ORDER = {"source": pa.string(), "piece": pa.int64(), "hash": pa.binary(), "place": pa.int64()}
-_UNNUMBERED = pa.schema({**_ORDER, "length": pa.int64(), "record": pa.binary()})
+_ORDER = ("source", "piece", "hash", "place", "record")  # sources first, so that those under a folder are consecutive
+_UNNUMBERED = pa.schema([("source", pa.string()), ("piece", pa.int64()), ("hash", pa.binary()), *PASSAGES.remove(0)])
+_CUT = ("place", "length", "record")
 _NUMBERING = "numbering passages"
 _TOKENS_PER_TASK = 8 << 20
 _SAMPLED_FOR_LANGUAGES = 500
 
 
 def _cut(context: Context) -> DataFrame:
+    """Cuts the documents, but for those that an earlier build has cut with the same origin."""
     vocabulary = context.vocabulary
 
-    def tokenize(text: str) -> Array:
-        return vocabulary.encode([text]).values[:-1]
-
     def cut(batches: Iterator[pa.RecordBatch]) -> Iterator[dict[str, Any]]:
-        spellings, vocab_size = vocabulary.spellings(), vocabulary.info.vocab_size
         for batch in batches:
             streams = ragged(batch["tokens"])
             for row, own in enumerate(batch.drop_columns("tokens").to_pylist()):
-                state = {name: own[name] for name in ("lead", "page", "is_code")}
-                cuts = Cutter(streams.run(row).view("<i4")[:-1], spellings, tokenize, **state)
-                for place, (tokens, sentences, section, page) in enumerate(cuts):
-                    labels = section, page, own["url"] or None, "" if place else own["description"], place
-                    passage = PassageRecord(tokens, sentences, Origin(own["source"], own["id"], own["title"], *labels))
-                    yield own | {"place": place, "length": len(tokens), "record": encode_passage(passage, vocab_size)}
+                passages = own.get("known") or _passages_of(streams.run(row).view("<i4")[:-1], own, vocabulary)
+                yield from (own | passage for passage in passages)
 
-    partitions = context.sizing.partitions(context.counts("select")["tokens"], _TOKENS_PER_TASK)
-    origins = origins_of(context, "file", "title", "lead", "page").hint("merge")
-    documents = context.read("select", "hash", "tokens").join(origins, "hash").repartition(partitions, "hash")
-    unnumbered = cached(map_batches(documents, lambda batches: in_batches(cut(batches), _UNNUMBERED), _UNNUMBERED))
-    numbered = number_rows(unnumbered, "id", partitions, *map(F.col, _ORDER), F.col("record"))
+    partitions = context.sizing.partitions(context.counts("tokenize")["tokens"], _TOKENS_PER_TASK)
+    documents = tokenized_documents(context).select("hash", "tokens").repartition(partitions, "hash")
+    origins = origins_of(context, "file", "title", "lead", "page")
+    origins = origins.withColumn("document", F.md5(F.to_json(F.struct("*"))))
+    if known := context.cached("document", *_CUT):
+        known = known.groupBy("document").agg(F.collect_set(F.struct(*_CUT)).alias("known"))
+        origins = origins.join(known.hint("merge"), "document", "left")
+    documents = documents.dropDuplicates(["hash"]).join(origins.repartition(partitions, "hash").hint("merge"), "hash")
+    unnumbered = map_batches(documents, lambda batches: in_batches(cut(batches), _UNNUMBERED), _UNNUMBERED)
+    numbered = number_rows(cached(unnumbered) if partitions > 1 else unnumbered, "id", partitions, *map(F.col, _ORDER))
     context.activity.begin(_NUMBERING)
     return numbered.select(*PASSAGES.names)
+
+
+def _passages_of(tokens: Array, document: dict[str, Any], vocabulary: Vocabulary) -> Iterator[dict[str, Any]]:
+    state = {name: document[name] for name in ("lead", "page", "is_code")}
+    cuts = Cutter(tokens, vocabulary.spellings(), lambda text: vocabulary.encode([text]).values[:-1], **state)
+    for place, (own, sentences, section, page) in enumerate(cuts):
+        labels = section, page, document["url"] or None, "" if place else document["description"], place
+        passage = PassageRecord(own, sentences, Origin(document["source"], document["id"], document["title"], *labels))
+        yield {"place": place, "length": len(own), "record": encode_passage(passage, vocabulary.info.vocab_size)}
 
 
 def records_in(rows: pa.RecordBatch | pa.Table, vocabulary: Vocabulary) -> list[PassageRecord]:
@@ -76,13 +84,14 @@ def _count(passages: Written, context: Context) -> dict[str, Any]:
 
 
 def _stores(passages: DataFrame, counts: dict[str, Any], folder: Location) -> dict[str, Store]:
-    return {"passages": write_records(passages.drop("length"), counts["layout"], folder, "passages")}
+    return {"passages": write_records(passages.select("id", "record"), counts["layout"], folder, "passages")}
 
 
 STAGE = Stage(
     name="passages",
-    version=5,
-    inputs=("ingest", "select"),
+    version=6,
+    inputs=("ingest", "tokenize"),
+    cache_key=lambda build: build.vocabulary.info.fingerprint,
     enabled=lambda config: config.recall.enabled,
     steps=("cutting passages", _NUMBERING),
     run=_cut,

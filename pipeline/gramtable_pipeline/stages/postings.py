@@ -76,7 +76,9 @@ def _invert(context: Context) -> DataFrame:
         ids, records = encode_buckets(merge(runs), buckets, layout["records"])
         return batch_of(POSTINGS, id=ids, record=records)
 
-    cells = map_batches(context.read("passages", tasks=min(tasks, 4 * context.sizing.cores)), invert, CELLS)
+    cells = map_batches(
+        context.read("passages", "id", "record", tasks=min(tasks, 4 * context.sizing.cores)), invert, CELLS
+    )
     return map_groups(cells, tasks, ["bucket"], encode, POSTINGS)
 
 

@@ -12,7 +12,7 @@ from pyspark.sql import functions as F
 
 from gramtable_pipeline.mining.shingles import ShingleSet, shingles
 from gramtable_pipeline.spark.chains import map_batches
-from gramtable_pipeline.spark.frames import batch_of, cached, where
+from gramtable_pipeline.spark.frames import batch_of, cached, token_stream, where
 from gramtable_pipeline.spark.shuffles import to_arrow
 from gramtable_pipeline.stages.batching import token_chunks
 from gramtable_pipeline.stages.origins import origins_of
@@ -33,9 +33,7 @@ _HITS = pa.schema([("shingle", pa.int64())])
 
 def _select(context: Context) -> DataFrame:
     tokens, sizing = context.counts("tokenize")["tokens"], context.sizing
-    if tokens == 0:
-        raise Error("The corpus is empty: the input has no document with any text. Check the files given to --input.")
-    documents, role = where(context.read("tokenize"), _has_tokens), F.lit("counted")
+    documents, role = tokenized_documents(context), F.lit("counted")
     if last := _last_held_out(context):
 
         def is_held_out(rows: pa.RecordBatch) -> pa.Array:
@@ -47,6 +45,13 @@ def _select(context: Context) -> DataFrame:
     context.activity.begin(_DEDUPLICATING)
     distinct = documents.repartition(sizing.partitions(tokens, _TOKENS_PER_TASK), "hash").dropDuplicates(["hash"])
     return distinct.withColumn("role", role)
+
+
+def tokenized_documents(context: Context) -> DataFrame:
+    """Reads the documents that have any tokens, duplicates too, for a stage that has tokenize among its inputs."""
+    if context.counts("tokenize")["tokens"] == 0:
+        raise Error("The corpus is empty: the input has no document with any text. Check the files given to --input.")
+    return where(context.read("tokenize"), _has_tokens)
 
 
 def _has_tokens(rows: pa.RecordBatch) -> pa.Array:
@@ -103,7 +108,9 @@ def _is_counted(selected: pa.RecordBatch) -> pa.Array:
 
 def corpus_counts(done: dict[str, Input]) -> dict[str, Any]:
     """Returns what a manifest says of the corpus."""
-    return {name: summed(done[name].outputs) for name in ("ingest", "select")}
+    counts = {name: summed(done[name].outputs) for name in ("ingest", "select")}
+    del counts["select"]["token_counts"]
+    return counts
 
 
 def held_out_of(context: Context) -> tuple[Array, list[HeldOutDocument]]:
@@ -124,7 +131,12 @@ def held_out_of(context: Context) -> tuple[Array, list[HeldOutDocument]]:
 
 def _tally(selected: pa.RecordBatch) -> dict[str, int]:
     tokens = selected["length"].filter(_is_counted(selected)).to_numpy().sum()
-    return {"tokens": tokens, **Counter(selected["role"].to_pylist())}
+    by_class = np.bincount(token_stream(selected["tokens"]).astype(np.uint8))
+    return {
+        "tokens": tokens,
+        **Counter(selected["role"].to_pylist()),
+        **{str(n): own for n, own in enumerate(by_class)},
+    }
 
 
 def _count(selected: Written, context: Context) -> dict[str, Any]:
@@ -135,12 +147,13 @@ def _count(selected: Written, context: Context) -> dict[str, Any]:
         "duplicates": context.counts("tokenize")["documents"] - totals["rows"],
         "held_out": totals["held_out"],
         "held_out_but_repeating_the_corpus": totals["repeats_corpus"],
+        "token_counts": [totals[str(low_byte)] for low_byte in range(256)],  # by the low byte of their IDs
     }
 
 
 STAGE = Stage(
     name="select",
-    version=1,
+    version=2,
     inputs=("tokenize",),
     settings=("ingest.held_out",),
     steps=("choosing documents to hold out", _DEDUPLICATING),

@@ -101,28 +101,29 @@ class NewGeneration:
         manifest = replace(
             result,
             fingerprint=context.fingerprint,
-            settings={name: recorded(section) for name, section in sections.items() if is_dataclass(section)},
+            settings=result.settings | {name: recorded(own) for name, own in sections.items() if is_dataclass(own)},
             seconds=context.build.seconds | {context.stage.name: round(seconds, 2)},
         )
         context.activity.result = manifest.generation
         if isinstance(folder := (publisher := context.build.publisher).out / manifest.generation, Path):
             written = {file.name for file in manifest.all_files()}  # by the tasks' own reports
             remove(*(path for path in folder.iterdir() if path.name not in written))
-        inherit_calibrations(publisher.out, manifest)
+        if published := publisher.published:
+            inherit_calibrations(publisher.out, published, manifest)
         publisher.propose(manifest)
         return Output(config.table, context.fingerprint, {}, seconds)
 
 
+@dataclass(frozen=True)
 class Addition:
-    """Keeps the files that a stage adds to the written generation. The stage returns those that were not there.
+    """Keeps the files that a stage adds to the written generation. The stage returns those that were not there."""
 
-    Only the stage can tell whether its files are there, so it always runs.
-    """
-
+    is_there: Callable[[Manifest], bool] = lambda _: False  # if the manifest can't tell, the stage always runs
     schema = None
 
     def find(self, context: Context) -> Output | None:
-        return None
+        publisher = context.build.publisher
+        return Output(publisher.out, context.fingerprint, {}) if self.is_there(publisher.manifest) else None
 
     def save(self, context: Context, result: list[Path]) -> Output:
         publisher, seconds = context.build.publisher, context.activity.seconds

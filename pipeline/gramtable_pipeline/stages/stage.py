@@ -29,12 +29,13 @@ from gramtable_pipeline.store.access import User, open_to
 from gramtable_pipeline.store.publishing import LOCK_NAME, Publisher
 from gramtable_pipeline.store.work import Output, Work
 from gramtable_pipeline.tokens.vocabulary import Vocabulary, stored_vocabulary
-from gramtable_schemas.manifest import Store
+from gramtable_schemas.manifest import File, Store
 
 Result = TypeVar("Result")
 Saved = TypeVar("Saved", contravariant=True)
 
 _BYTES_PER_TASK = 128 << 20  # of Parquet
+_CACHED_BUILDS = 2  # more than one is there only after builds that were stopped
 
 
 class Sink(Protocol[Saved]):
@@ -62,7 +63,7 @@ class Stage(Generic[Result]):
     ignored_settings: tuple[str, ...] = ()  # those in its sections that don't change the output
     # Whatever else decides the output, such as a model's checksums. It is worked out before any stage runs.
     external: Callable[["Build"], Any] | None = None
-    # What an earlier output must have in common with this one for `Context.cached` to offer its rows.
+    # What, with `external`, an earlier output must have in common with this one for `Context.cached` to offer its rows.
     cache_key: Callable[["Build"], Any] | None = None
     gathers: Callable[["Stage[Any]"], bool] | None = None  # picks further inputs among the build's stages
     # Writes the output into a new table of phrases: (rows, counts, the generation's folder) → block stores by name.
@@ -88,6 +89,7 @@ class Build:
         self.config, self.sources, self.work, self._publisher = config, sources, work, publisher
         self.vocabulary = stored_vocabulary(tokenizer, config.model, work.folder)
         self.seconds: dict[str, float] = {}  # by stage
+        self.written: set[File] = set()  # in its generations
         self._model_files: list[Location] = []  # one of each model that executors load from a folder
         work.use("tokenizer", self.vocabulary.info.fingerprint)
 
@@ -215,10 +217,17 @@ class Context:
         """Returns an input's counts, added up over its sources."""
         return summed(self.inputs[name].distinct)
 
-    def cached(self, most: int) -> DataFrame | None:
-        """Reads this stage's latest outputs that have the same cache key, if there are any."""
-        outputs = self.build.work.cached(self.stage.name, self.cache_key)[:most]
-        return self.build.read(outputs, self.stage.output.schema) if outputs else None
+    @property
+    def earlier(self) -> list[Output]:
+        """This stage's outputs in the work folder that have the same cache key, the newest first."""
+        return self.build.work.cached(self.stage.name, self.cache_key)
+
+    def cached(self, *columns: str) -> DataFrame | None:
+        """Reads some columns of the `earlier` outputs, if there are any."""
+        schema = self.stage.output.schema
+        assert schema
+        outputs = self.earlier[:_CACHED_BUILDS]
+        return self.build.read(outputs, pa.schema(map(schema.field, columns))) if outputs else None
 
 
 def summed(outputs: Collection[Output]) -> dict[str, Any]:

@@ -1,112 +1,132 @@
-"""Ranked phrases and vectors → the shards of a generation, each written by one task.
+"""The stages' outputs → the shards of a generation, each written by one task.
 
 Shards are cut by ID and by key alone, so a table's bytes don't depend on how it was partitioned.
 """
 
-from contextlib import closing
+from collections.abc import Collection, Iterable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from gramtable.phrases.reader import PhraseReader
 from gramtable.storage.locations import Location
-from gramtable.storage.reader import Resources
+from gramtable_pipeline.models.versions import tokenizer_origin, version_of
 from gramtable_pipeline.spark.frames import ragged, write_shards, written_parts
-from gramtable_pipeline.stages import calibrate, neighbors, select
+from gramtable_pipeline.stages import calibrate, neighbors, scorer, select
 from gramtable_pipeline.stages.phrase_shards import write_keys, write_phrases
 from gramtable_pipeline.stages.sinks import NewGeneration
-from gramtable_pipeline.stages.stage import Context, Stage
+from gramtable_pipeline.stages.stage import Build, Context, Stage
 from gramtable_pipeline.store.files import write_file
-from gramtable_pipeline.store.publishing import Publisher
-from gramtable_pipeline.store.shards import (
-    LMDB_VERSION,
-    rows_per_shard,
-    store_of,
-    write_blocks,
-)
+from gramtable_pipeline.store.inheriting import baseline_for, link_files
+from gramtable_pipeline.store.shards import LMDB_VERSION, rows_per_shard, store_of, write_blocks
+from gramtable_pipeline.store.work import fingerprint
 from gramtable_schemas.blocks import pack_rows
 from gramtable_schemas.held_out import encode_documents, encode_held_out, passages
 from gramtable_schemas.keys import ID_DTYPE
-from gramtable_schemas.manifest import File, Index, IndexShard, Manifest, Retrieval
-from gramtable_schemas.passages import encode_scorer, encode_spellings
+from gramtable_schemas.manifest import File, Index, IndexShard, Manifest, Retrieval, Store
+from gramtable_schemas.passages import encode_spellings
 from gramtable_schemas.rows import RowFormat, vector_format_of
 from gramtable_schemas.words import SNOWBALL
 
-_STORES, _FITTING = "writing the other stores", "fitting recall's scorer"
-_CACHE_BYTES = 256 << 20
+Parts = dict[str, Any]  # by name: a store, a file, or the shards of the index or of the neighbors
+
+
+class Writer:
+    """Fills a new generation's folder. A part that the published one has from the same origin is linked instead."""
+
+    def __init__(self, context: Context, folder: Location) -> None:
+        self._context, self._folder, self.published = context, folder, context.build.publisher.published
+        self.parts: Parts = {}
+        self.origins: dict[str, str] = {}
+
+    def write(self, stages: Iterable[str]) -> None:
+        """Adds the parts of those stages that have run."""
+        context = self._context
+        for name in filter(context.inputs.__contains__, stages):
+            if not self.inherit(origin := origin_of(context, name)):
+                self._add(_WRITERS.get(name, partial(_write_stores, name))(context, self._folder), origin)
+
+    def write_tokenizer(self) -> None:
+        file = write_file(self._folder / "tokenizer.json", self._context.vocabulary.path.read_bytes())
+        self._add({"tokenizer": file}, tokenizer_origin(self._context.config.model))
+
+    def inherit(self, origin: str, trusted: Collection[File] = ()) -> bool:
+        """Links the published parts that have this origin, if there are any and they are whole."""
+        if not (old := self.published) or not (names := [name for name, own in old.origins.items() if own == origin]):
+            return False
+        files, build = [file for name in names for file in old.parts()[name]], self._context.build
+        if not link_files(files, build.publisher.out / old.generation, self._folder, {*trusted, *build.written}):
+            return False
+        parts = old.parts() | old.stores | old.files
+        self.parts |= {name: parts[name] for name in names}
+        self.origins |= dict.fromkeys(names, origin)
+        return True
+
+    def _add(self, parts: Parts, origin: str) -> None:
+        self.parts |= parts
+        self.origins |= dict.fromkeys(parts, origin)
+        for part in parts.values():
+            files = part.shards if isinstance(part, Store) else [part] if isinstance(part, File) else part
+            self._context.build.written.update(files)
+
+    def listed_in(self, manifest: Manifest, counts: dict[str, Any]) -> Manifest:
+        """Completes a manifest with the parts, and with what the counts say of search."""
+        assert manifest.index
+        return replace(
+            manifest,
+            generation=self._folder.name,
+            stores={name: part for name, part in self.parts.items() if isinstance(part, Store)},
+            files={name: part for name, part in self.parts.items() if isinstance(part, File)},
+            index=replace(manifest.index, shards=self.parts["index"]),
+            neighbors=self.parts.get("neighbors", ()),
+            origins=self.origins,
+            counts=counts,
+            retrieval=_retrieval(counts, self._context.config.embed.encoder) if "passages" in self.parts else None,
+        )
+
+
+def origin_of(context: Context, stage: str) -> str:
+    return f"{stage}-{fingerprint(STAGE.version, [output.fingerprint for output in context.inputs[stage].outputs])}"
 
 
 def _write(context: Context) -> Manifest:
-    publisher = context.build.publisher
-    with context.build.for_executors(folder := publisher.new_generation()):
-        manifest = write_generation(context, folder)
-    context.activity.begin(_FITTING)
-    return _with_recall(manifest, publisher) if "passages" in manifest.stores else manifest
-
-
-def _with_recall(manifest: Manifest, publisher: Publisher) -> Manifest:
-    """Fits recall's scorer to the written passages. It serves every model, so it is a part of the table."""
-    from gramtable_pipeline.calibration.recall import fit_recall  # here, so that other builds don't wait for torch
-
-    with closing(PhraseReader(publisher.local_table(manifest), Resources(_CACHE_BYTES), manifest)) as reader:
-        if not (scorer := fit_recall(reader.require_passages())):
-            return manifest
-    file = write_file(publisher.out / manifest.generation / "recall.npy", encode_scorer(scorer))
-    return replace(manifest, files=manifest.files | {"recall": file})
+    with context.build.for_executors(folder := context.build.publisher.new_generation()):
+        return write_generation(context, folder)
 
 
 def write_generation(context: Context, folder: Location) -> Manifest:
-    """Writes every file, and describes them."""
+    writer, config = Writer(context, folder), context.config
+    writer.write(("rank", "embed", "select", *context.gathered))
+    writer.write_tokenizer()
+    settings = fingerprint(context.external, config.mine, config.rank, config.embed, config.ingest.held_out)
+    baseline = baseline_for(writer.published, settings, context.counts("select")["token_counts"])
+    if "passages" in writer.parts:
+        writer.inherit(scorer.origin_for(baseline))
+    return replace(described(context, writer), baseline=baseline)
+
+
+def described(context: Context, writer: Writer) -> Manifest:
+    """Makes the manifest of a generation whose parts all come from the stage's inputs."""
     config, vocabulary = context.config, context.vocabulary
     names = [name for name in ("rank", "embed", *context.gathered) if name in context.inputs]
     counts = select.corpus_counts(context.inputs) | {name: context.counts(name) for name in names}
-    entries = counts["rank"]["entries"]
-    written = write_phrases(context, folder, entries).union(write_keys(context, folder, entries))
-    record_bytes, rows = {"continuations": 0, "phrases": 0, "slots": ID_DTYPE.itemsize}, None
-    if embedding := counts.get("embed"):
-        embedded = context.read("embed", "slot", "id", "row")
-        written = written.union(_write_vectors(embedded, folder, embedding))
-        record_bytes["vectors"] = embedding["layout"]["row_bytes"]
-        rows = vector_format_of(config.embed.dtype, record_bytes["vectors"])
-        empty = neighbors.index_for(embedded, rows, embedding["vectors"])
-        written = written.union(neighbors.fill(embedded, empty, rows, embedding["vectors"], folder))
-    parts = written_parts(written)
-    context.activity.begin(_STORES)
-
-    files = {"tokenizer": write_file(folder / "tokenizer.json", vocabulary.path.read_bytes())}
-    held_out, documents = select.held_out_of(context)
-    if any(len(passage) > 1 for passage in passages(held_out)):
-        files["held_out"] = write_file(folder / "held-out.zst", encode_held_out(held_out))
-    if documents:
-        files["held_out_documents"] = write_file(folder / "held-out.json", encode_documents(documents))
-    index_shards = tuple(IndexShard(**entry) for entry in parts.pop("index"))
-    neighbor_shards = tuple(File(**entry) for entry in parts.pop("neighbors", ()))
-    stores = {part: store_of(shards, record_bytes[part]) for part, shards in parts.items()}
-    for name, stage in context.gathered.items():
-        assert stage.stores
-        stores |= stage.stores(context.read(name), counts[name], folder)
-    if "passages" in stores:
-        files["spellings"] = write_file(folder / "spellings.zst", encode_spellings(vocabulary.spellings()[:-1]))
+    rows = vector_format_of(config.embed.dtype, counts["embed"]["layout"]["row_bytes"]) if "embed" in counts else None
     longest = max(map(int, counts["rank"]["by_length"]))
-    return Manifest(
+    manifest = Manifest(
         kind=config.kind,
-        generation=folder.name,
+        generation="",
         fingerprint="",
-        entries=entries,
-        stores=stores,
-        files=files,
-        index=Index(vocabulary.token_bytes, config.mine.max_order, longest, LMDB_VERSION, index_shards),
+        entries=counts["rank"]["entries"],
+        stores={},
+        index=Index(vocabulary.token_bytes, config.mine.max_order, longest, LMDB_VERSION, ()),
         tokenizer=vocabulary.info,
         rows=rows,
         encoder=config.embed.encoder if rows else None,
-        counts=counts,
-        neighbors=neighbor_shards,
-        retrieval=_retrieval(counts, config.embed.encoder) if "passages" in stores else None,
     )
+    return writer.listed_in(manifest, counts)
 
 
 def _retrieval(counts: dict[str, Any], encoder: str) -> Retrieval:
@@ -115,28 +135,66 @@ def _retrieval(counts: dict[str, Any], encoder: str) -> Retrieval:
     return Retrieval(tuple(words["languages"]), words["stop_words"], SNOWBALL, encoder if vectors else None, vectors)
 
 
-def _write_vectors(embedded: DataFrame, folder: Location, counts: dict[str, Any]) -> DataFrame:
-    layout = counts["layout"]
+def _write_phrases(context: Context, folder: Location) -> Parts:
+    entries = context.counts("rank")["entries"]
+    parts = written_parts(write_phrases(context, folder, entries).union(write_keys(context, folder, entries)))
+    index = tuple(IndexShard(**entry) for entry in parts.pop("index"))
+    return {"index": index, **{name: store_of(shards) for name, shards in parts.items()}}
+
+
+def _write_vectors(context: Context, folder: Location) -> Parts:
+    embedded, counts = context.read("embed", "slot", "id", "row"), context.counts("embed")
+    count, row_bytes, slot_is_id = counts["vectors"], counts["layout"]["row_bytes"], counts["layout"]["slot_is_id"]
 
     def write(shard: int, rows: pa.Table) -> dict[str, File]:
         order = np.argsort(rows["slot"].to_numpy())
         parts = {"vectors": ragged(rows["row"]).values.reshape(len(rows), -1)[order]}
-        if not layout["slot_is_id"]:
+        if not slot_is_id:
             parts["slots"] = rows["id"].to_numpy()[order].astype(ID_DTYPE).view(np.uint8).reshape(len(rows), -1)
         return {part: write_blocks(folder, part, shard, [pack_rows(values)]) for part, values in parts.items()}
 
-    size = rows_per_shard(counts["vectors"], layout["row_bytes"])
-    return write_shards(embedded, F.expr(f"slot div {size}"), -(-counts["vectors"] // size), write)
+    size, row_format = rows_per_shard(count, row_bytes), vector_format_of(context.config.embed.dtype, row_bytes)
+    index = neighbors.fill(embedded, neighbors.index_for(embedded, row_format, count), row_format, count, folder)
+    parts = written_parts(write_shards(embedded, F.expr(f"slot div {size}"), -(-count // size), write).union(index))
+    shards, sizes = parts.pop("neighbors"), {"vectors": row_bytes, "slots": ID_DTYPE.itemsize}
+    stores = {name: store_of(own, sizes[name]) for name, own in parts.items()}
+    return {**stores, "neighbors": tuple(File(**entry) for entry in shards)}
 
+
+def _write_held_out(context: Context, folder: Location) -> Parts:
+    (tokens, documents), files = select.held_out_of(context), {}
+    if any(len(passage) > 1 for passage in passages(tokens)):
+        files["held_out"] = write_file(folder / "held-out.zst", encode_held_out(tokens))
+    if documents:
+        files["held_out_documents"] = write_file(folder / "held-out.json", encode_documents(documents))
+    return files
+
+
+def _write_stores(name: str, context: Context, folder: Location) -> Parts:
+    stores = context.gathered[name].stores
+    assert stores
+    parts: Parts = stores(context.read(name), context.counts(name), folder)
+    if "passages" in parts:
+        spellings = encode_spellings(context.vocabulary.spellings()[:-1])
+        parts["spellings"] = write_file(folder / "spellings.zst", spellings)
+    return parts
+
+
+def _fitting(build: Build) -> list[Any]:
+    """Returns what decides the fits beside the table, so that a change to it brings a generation with new ones."""
+    model, languages = build.config.model, build.config.recall.languages
+    return [calibrate.STAGE.version, scorer.STAGE.version, model, version_of(model), languages]
+
+
+_WRITERS = {"rank": _write_phrases, "embed": _write_vectors, "select": _write_held_out}
 
 STAGE = Stage(
     name="write",
-    version=6,
+    version=7,
     inputs=("ingest", "select", "rank", "embed"),
     gathers=lambda stage: stage.stores is not None,
-    settings=("model",),
-    external=lambda _: calibrate.STAGE.version,  # so that a new generation has them fitted again
-    steps=("writing phrases and their index", _STORES, _FITTING),
+    external=_fitting,
+    steps=("writing shards",),
     run=_write,
     output=NewGeneration(sections=("ingest", "mine", "rank", "embed")),
 )

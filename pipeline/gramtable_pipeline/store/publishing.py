@@ -11,7 +11,7 @@ from pathlib import Path
 
 from gramtable.storage.bucket_path import BucketPath
 from gramtable.storage.fetching import copy_generation
-from gramtable.storage.generation import Generation, read_manifest
+from gramtable.storage.generation import Generation
 from gramtable.storage.locations import Location
 from gramtable_pipeline.store.files import (
     describe_file,
@@ -30,7 +30,7 @@ from gramtable_schemas.manifest import GENERATION_NAME, MANIFEST_NAME, Manifest,
 
 # Locked during a build. It also marks the folder as gramtable's when the manifest is damaged or yet to come.
 LOCK_NAME = ".gramtable-lock"
-# The manifest of a generation that waits for its calibration, while readers still get the one before.
+# The manifest of a generation that waits for its fits, while readers still get the one before.
 PENDING_NAME = ".pending.json"
 _RESERVED_NAME = ".reserved"
 
@@ -103,11 +103,18 @@ def _generations(out: Location) -> dict[int, Location]:
 
 
 class Publisher(ABC):
-    """Takes one generation from its first file to its readers. `manifest` is set once it is found or proposed."""
+    """Takes a generation from its first file to its readers. `manifest` is set once it is found or proposed."""
 
     out: Location
     manifest: Manifest
     _manifest_name: str
+
+    @property
+    def published(self) -> Manifest | None:
+        """The manifest that readers get now, unless it is damaged."""
+        with suppress(FileNotFoundError, CorruptTable):
+            return _read(self.out / MANIFEST_NAME)
+        return None
 
     def find(self, fingerprint: str) -> bool:
         """Looks for a generation, published or pending, that has the same inputs and is whole."""
@@ -164,9 +171,8 @@ class FolderPublisher(Publisher):
 
     def new_generation(self) -> Path:
         remove(self.out / PENDING_NAME)
-        with suppress(CorruptTable):
-            if (self.out / MANIFEST_NAME).exists():
-                self._remove_generations(keep=read_manifest(self.out).generation)  # what failed builds left
+        if published := self.published:
+            self._remove_generations(keep=published.generation)  # what failed builds left
         folder = self.out / f"generation-{max(_generations(self.out), default=0) + 1}"
         folder.mkdir()
         return folder
@@ -175,9 +181,8 @@ class FolderPublisher(Publisher):
         return self.out
 
     def propose(self, manifest: Manifest) -> None:
-        """A first table is published at once."""
         sync(self.out)
-        self._write_manifest(manifest, PENDING_NAME if (self.out / MANIFEST_NAME).exists() else MANIFEST_NAME)
+        self._write_manifest(manifest, PENDING_NAME)
 
     def amend(self, added: Path, stage: str, seconds: float) -> None:
         self._write_manifest(self._timed(stage, seconds), self._manifest_name)
@@ -249,8 +254,9 @@ class BucketPublisher(Publisher):
             return
         if data == published:
             data += b"\n"  # the same bytes would keep their version, and so not stop a build that owns the leftovers
-        if not (self._is_held() and (self.out / MANIFEST_NAME).write_if(version, data)):
+        if not (self._is_held() and (version := (self.out / MANIFEST_NAME).write_if(version, data))):
             raise self._overtaken()
+        self._published = data, version
         if self._is_held():
             remove(*leftovers)
 

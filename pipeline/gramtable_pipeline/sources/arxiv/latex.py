@@ -10,6 +10,7 @@ from gramtable_pipeline.config import IngestConfig
 from gramtable_pipeline.sources.arxiv import bulk, papers
 from gramtable_pipeline.sources.containers.content import Content, open_content
 from gramtable_pipeline.sources.document import Part, Record, Skipped
+from gramtable_pipeline.sources.notices import PULLS_IN, note
 from gramtable_schemas.errors import BucketError, Error
 
 _POSITION = "the paper"
@@ -85,6 +86,7 @@ def _glance(path: Location, config: IngestConfig) -> str | None:
 
 def _beside(main: Location, name: str, config: IngestConfig) -> str | None:
     """Reads a file that a paper pulls in. A symbolic link is followed only within the paper's folder."""
+    note(PULLS_IN, times=0)
     try:
         path = (main.parent / name).resolve()
         if not (main.parent.resolve() in path.parents and path.is_file()):
