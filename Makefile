@@ -9,7 +9,7 @@ OLDER_SPARKS := $(VENV)/sparks/3.5 $(VENV)/sparks/4.0
 MASTER ?= local[*]
 SPARK_CONF ?= conf/spark-local.conf
 
-.PHONY: setup demo wikipedia arxiv test pins long-test install-test cluster-test spark-versions-test fault-test engines-test vllm-test floor-test gpu-test py-files lint format \
+.PHONY: setup demo wikipedia arxiv test pins long-test release-test install-test cluster-test spark-versions-test fault-test engines-test vllm-test floor-test gpu-test py-files lint format \
 	bench-build bench-bucket bench-wikitext bench-documents bench-entities bench-entity-cost bench-serve bench-quality bench-search bench-answers bench-recall bench-engines bench-rows bench-states bench-neighbors bench-footprint constraints
 
 setup: $(READY)
@@ -42,9 +42,7 @@ $(OLDER_SPARKS): | $(READY)
 demo: $(READY)
 	$(BIN)/python scripts/demo_corpus.py out/demo-corpus
 	$(BIN)/gramtable build conf/demo.toml
-	$(BIN)/gramtable eval out/demo out/demo-corpus/test.jsonl --limit 32 --tokens 96 --no-controls
-	$(BIN)/gramtable generate out/demo "Aggregate function: returns" --explain
-	$(BIN)/gramtable generate out/demo "Q: How many bytes are in the blocks of a gramtable table? A:" --max-new-tokens 8 --explain
+	$(BIN)/gramtable generate out/demo "Aggregate function: returns" --max-new-tokens 16 --explain
 	@echo "To see inside the table, open out/demo.report.html"
 	$(BIN)/gramtable ask out/demo "How large are the blocks of a gramtable table?"
 
@@ -65,7 +63,10 @@ pins: $(READY)
 	$(BIN)/pytest tests/pipeline/test_versions.py --repin
 
 long-test: $(READY)
-	$(BIN)/pytest -m long
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m long -n 2 --dist loadfile
+
+# What .ci/run leaves out for its time: two fresh installs, a compile of llama.cpp, a cluster and an S3 server.
+release-test: engines-test install-test cluster-test
 
 install-test: $(READY)
 	$(BIN)/pytest -m install

@@ -1,21 +1,27 @@
 """Runs the code of the last release beside today's, each in a process of its own."""
 
 import multiprocessing
+import os
 import shutil
 import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-RELEASE = "9607bc8"
+RELEASE = "a598f30"
 ROOT, PACKAGES = Path(__file__).parents[1], ("schemas", "runtime", "pipeline")
 
 
-def unpack_release(folder: Path) -> Path:
-    archive = folder / "release.tar"
-    subprocess.run(["git", "archive", f"--output={archive.resolve()}", RELEASE, *PACKAGES], cwd=ROOT, check=True)
-    shutil.unpack_archive(archive, folder / "release")
-    return folder / "release"
+def unpack_release(folder: Path, commit: str = RELEASE) -> Path:
+    archive = folder / f"{commit}.tar"
+    subprocess.run(["git", "archive", f"--output={archive.resolve()}", commit], cwd=ROOT, check=True)
+    shutil.unpack_archive(archive, folder / commit)
+    return folder / commit
+
+
+def environment_of(checkout: Path) -> dict[str, str]:
+    """Makes the `gramtable` command run a checkout's code."""
+    return os.environ | {"PYTHONPATH": os.pathsep.join(str(checkout / package) for package in PACKAGES)}
 
 
 def process_importing_from(checkout: Path) -> ProcessPoolExecutor:

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from gramtable_pipeline.spark.session import LOG_NAME, start_session
 
-COLD = ("kenlm", "default", "scaling", "entries")  # they run the command
-IN_ONE_SESSION = ("counting", "whole", "embedding", "pruning")
+COLD = ("kenlm", "default", "edits", "large_edits", "demo", "scaling", "entries")  # they run the command
+IN_ONE_SESSION = ("counting", "whole", "embedding", "passages", "pruning")
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("corpus")

@@ -1,41 +1,32 @@
-"""Builds with the default settings, each once and from a cold start, beside the first release's."""
+"""Builds the corpus and its first 100 kB with the default settings, each from a cold start, beside the last release."""
 
 import json
-import os
-import subprocess
-import sys
-import time
 from itertools import accumulate
 from pathlib import Path
 
-from benchmarks.common import build_seconds, texts_in
-from benchmarks.release import PACKAGES, unpack_release
+from benchmarks.building.commands import estimated_seconds, times_of
+from benchmarks.common import build_command, texts_in
+from benchmarks.release import RELEASE, environment_of, unpack_release
 from gramtable_pipeline.cli.output.wording import columns
 
-SMALL_BYTES, ADDED_BYTES = 100_000, 1000
+SMALL_BYTES = 100_000
+
+
+def start_of(corpus: str, size: int, path: Path) -> Path:
+    texts = texts_in(corpus)
+    kept = sum(total <= size for total in accumulate(len(text.encode()) for text in texts))
+    path.write_text("".join(json.dumps({"text": text}) + "\n" for text in texts[:kept]))
+    return path
 
 
 def run(corpus: str, scratch: Path, repeats: int) -> None:
-    texts, small, added = texts_in(corpus), scratch / "small.jsonl", scratch / "added.txt"
-    kept = sum(size <= SMALL_BYTES for size in accumulate(len(text.encode()) for text in texts))
-    small.write_text("".join(json.dumps({"text": text}) + "\n" for text in texts[:kept]))
-    added.write_text(" ".join(reversed(texts[0].split()))[:ADDED_BYTES], "utf-8")
-    seconds = {
-        "The first release": release_seconds(corpus, scratch),
-        "Now": build_seconds(corpus, scratch / "default"),
-        f"Adding a source of {ADDED_BYTES:,} bytes": build_seconds([Path(corpus), added], scratch / "default"),
-        f"{SMALL_BYTES:,} bytes of the corpus": build_seconds(small, scratch / "default-small"),
-    }
-    first, now, *_ = seconds.values()
-    rows = [(name, f"{own:.1f}", f"{own / first:.2f}", f"{own / now:.2f}") for name, own in seconds.items()]
-    print(columns([("", "seconds", "of the release's", "of now"), *rows]))
-
-
-def release_seconds(corpus: str, scratch: Path) -> float:
-    release = unpack_release(scratch)
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(str(release / package) for package in PACKAGES)}
-    command = [sys.executable, "-c", "from gramtable_pipeline.cli.main import main; raise SystemExit(main())"]
-    started = time.perf_counter()
-    arguments = ["build", f"--input={corpus}", f"--out={scratch / 'released'}"]
-    subprocess.run([*command, *arguments], env=environment, stdout=sys.stderr, check=True)
-    return time.perf_counter() - started
+    """Each version first builds the small corpus once, which compiles its kernels."""
+    small, release = start_of(corpus, SMALL_BYTES, scratch / "small.jsonl"), environment_of(unpack_release(scratch))
+    rows: list[tuple[str, ...]] = [("", f"{RELEASE}, s", "askable, s", "ratio", "complete, s", "ratio", "--dry-run, s")]
+    for name, source in (("warm-up", small), ("100 kB", small), ("the corpus", Path(corpus))):
+        before = times_of(build_command(source, scratch / f"{name}, released"), release).complete
+        now = times_of(command := build_command(source, scratch / name))
+        if name != "warm-up":
+            figures = (text for seconds in now for text in (f"{seconds:.1f}", f"{seconds / before:.2f}"))
+            rows.append((name, f"{before:.1f}", *figures, f"{estimated_seconds(command):.0f}"))
+    print(columns(rows))

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from benchmarks.common import passages_of, table_bytes
-from benchmarks.release import RELEASE, ROOT, process_importing_from, unpack_release
+from benchmarks.release import ROOT, process_importing_from, unpack_release
 from benchmarks.serving.processor_calls import timed_call
 from gramtable.pretrained.models import load_model
 from gramtable.storage.generation import read_manifest
@@ -19,6 +19,7 @@ CASES = {  # the batch, whether it is in tensors, and whether the CPU's caches a
     "batch 1, tensors, warm": (1, True, False),
     "batch 16, tensors, cold": (16, True, True),
 }
+_RELEASE = "9607bc8"  # the first
 
 
 def run(table: Path, text: str, scratch: Path) -> None:
@@ -29,8 +30,8 @@ def run(table: Path, text: str, scratch: Path) -> None:
     with torch.inference_mode():
         logits = load_model(tokenizer.model)(torch.from_numpy(tokens), logits_to_keep=ends).logits.float().cpu().numpy()
 
-    rows: list[tuple[str, ...]] = [("", f"{RELEASE}: median us", "now", "ratio", "largest difference")]
-    with process_importing_from(unpack_release(scratch)) as released, process_importing_from(ROOT) as current:
+    rows: list[tuple[str, ...]] = [("", f"{_RELEASE}: median us", "now", "ratio", "largest difference")]
+    with process_importing_from(unpack_release(scratch, _RELEASE)) as released, process_importing_from(ROOT) as current:
         for name, (size, *options) in CASES.items():
             seconds, difference = [], 0.0
             for first in range(0, len(tokens), size):

@@ -57,6 +57,7 @@ def test_a_copy_is_calibrated_for_another_model(cli, table_copy, tokenizer, text
 def test_each_stage_but_the_miners_has_a_job():
     scripts = [path.read_text() for path in JOBS.glob("*.py")]
     stages = {stage.name for stages in KINDS.values() for stage in stages if stage.output.schema is not NAMES}
+    stages.remove("scorer")  # it is a part of the job that writes
     assert stages == {name for script in scripts for name in re.findall(r'run_job\("(\w+)"\)', script)}
     assert not {path.stem for path in JOBS.glob("*.py")} & sys.stdlib_module_names
 
@@ -91,8 +92,8 @@ def test_spark_submit_runs_some_stages_and_the_command_does_the_rest(texts, toke
         [BIN / "gramtable", "build", *arguments, "--json"], cwd=tmp_path, capture_output=True, text=True
     )
     assert [line.split()[0] for line in rest.stderr.splitlines() if "..." not in line] == [
-        *("ingest", "tokenize", "select", "mine", "rank", "passages", "postings", "write", "calibrate"),
-        *("report", "total"),
+        *("ingest", "tokenize", "select", "mine", "rank", "passages", "postings", "publish", "write", "scorer"),
+        *("calibrate", "report", "total"),
     ]
     assert rest.stderr.count("reused") == 4
     with gramtable.open(tmp_path / "table") as table:

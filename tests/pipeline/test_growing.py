@@ -173,6 +173,6 @@ def test_a_rebuild_fits_the_other_models_again_or_keeps_their_calibrations(
         tokenizer.save_pretrained(tmp_path / name)
         cli("calibrate", tmp_path / "table", "--model", tmp_path / name)
     shutil.rmtree(tmp_path / "gone")
-    assert rebuilt(130, "ingest.held_out=12") == {"llama": False, "other": False, "gone": True}
-    assert rebuilt(130) == {"llama": True, "other": True, "gone": True}
+    assert rebuilt(150, "ingest.held_out=12") == {"llama": False, "other": False, "gone": True}
+    assert rebuilt(150) == {"llama": True, "other": True, "gone": True}
     assert "fitted to an earlier build" in cli("inspect", tmp_path / "table").out

@@ -50,7 +50,7 @@ def test_a_build_writes_a_report_that_a_copy_gives_again(cli, built, tmp_path):
     assert (tmp_path / "new" / "page.html").read_bytes() == report_path(built).read_bytes()
     assert (
         " ".join(read_manifest(built).seconds)
-        == "ingest tokenize select entities mine rank embed passages postings dense write calibrate"
+        == "ingest tokenize select entities mine rank passages postings publish embed dense write scorer calibrate"
     )
 
 

@@ -72,6 +72,7 @@ def test_a_first_build_can_be_searched_before_its_slow_stages_and_then_resumes(b
     stopped_at("embed", build, pages, table, *SEARCH, "embed.max_vectors=50")
     assert sources_with(table, "zorblat") == ["9.md"]
     assert "run it again" in cli("inspect", table).out
+    assert "has not finished" in cli("calibrate", table, status=1).err
     assert "is whole" in cli("verify", table).out
     flip_bit(next(table.glob("generation-1/phrases-*")), 5)
     index = next(table.glob("generation-1/passages-*")).stat().st_ino
@@ -170,6 +171,8 @@ def test_watching_follows_edits_and_outlives_a_bad_one(spark, texts, model_folde
         (pages / "new.md").write_text("The zorblat limit is 17.")
         yield
         assert sources_with(table, "zorblat") == ["in/new.md"]
+        (pages / ".gitignore").write_text("*.log")
+        (pages / "build.log").write_text("Not a change.")
         note.write_text("")
         yield
         assert sources_with(table, "florp") == ["note.txt"]

@@ -181,6 +181,8 @@ def _calibrate(arguments: argparse.Namespace) -> Result:
     with _table_and_model(arguments, calibrates=True) as (table, model), progress.timed("calibrate") as activity:
         from gramtable_pipeline.calibration.fitting import calibrate
 
+        if reader_of(table).manifest.is_early:  # the generation that completes it could not keep the calibration
+            raise gramtable.Error(f"The build of {arguments.table} has not finished. Wait for it, or run it again.")
         calibration = calibrate(model, reader_of(table), config.calibrate, activity, documents)
         if arguments.address and not is_on_hub(arguments.address):
             add_to_published(located(arguments.address), reader_of(table).generation.folder / calibration.file_name)

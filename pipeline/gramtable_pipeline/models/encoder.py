@@ -9,6 +9,7 @@ import numpy as np
 from gramtable.pretrained.encoder import new_encoder
 from gramtable.pretrained.loading import load_pretrained
 from gramtable_pipeline.config import EmbedConfig
+from gramtable_pipeline.store.files import stamp_of
 from gramtable_schemas.arrays import Array
 
 _BATCH_TOKENS = 2048  # more would leave the CPU's cache
@@ -32,7 +33,8 @@ def _fetch_description(name: str) -> Any:
 
 
 @functools.lru_cache(maxsize=2)
-def _load(name: str, is_quantized: bool) -> Any:
+def _load(name: str, is_quantized: bool, _stamps: object) -> Any:
+    """The stamps of a folder's files tell a long-lived worker that the encoder has been replaced."""
     from gramtable.pretrained.precision import quantize
 
     model = new_encoder(name).eval()
@@ -52,7 +54,9 @@ def encode(config: EmbedConfig, texts: list[str], device: str, are_documents: bo
     from gramtable.pretrained.precision import supported
 
     precision = supported(config.precision, device)
-    model = _load(config.encoder, precision == "int8").to(device)
+    model = _load(config.encoder, precision == "int8", tuple(map(stamp_of, sorted(Path(config.encoder).glob("*"))))).to(
+        device
+    )
     prompt = (are_documents and model.prompts.get("document")) or model.prompts.get(model.default_prompt_name)
     with torch.no_grad(), torch.autocast(model.device.type, torch.bfloat16, enabled=precision == "bfloat16"):
         if callable(model.tokenizer):

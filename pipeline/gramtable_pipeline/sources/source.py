@@ -69,15 +69,7 @@ def find_source(name: str, config: IngestConfig, outside: Collection[Location] =
         parts, revision = hub.hub_parts(name, config)
         return Source(name, parts, [], revision)
     base, roots = roots_of(name)
-    ignoring, is_named = Ignoring(name, config, partial(_gitignore_in, base)), roots == [base]
-    with needs_extra("build", "Leaving out files by patterns"):
-        found = files_in(roots, partial(_leaves_out, ignoring, base, config.follow_links))
-    real, ours = cache(lambda folder: folder.resolve()), tuple(f"{path}/" for path in outside)
-    files = [file for file in found if not f"{_resolved(file, real)}/".startswith(ours)]
-    # A saved dataset lists its own splits.
-    saved = {file.parent for file in files if file.name == saved_dataset.SPLITS}
-    tests = ignoring.tests_among(inside(file, base) for file in files if not saved or saved.isdisjoint(file.parents))
-    files, notices = [file for file in files if inside(file, base) not in tests], tuple(ignoring.notices())
+    (files, notices), is_named = _chosen(name, base, roots, config, outside), roots == [base]
     for notice in notices:
         warn(notice.warning)
     if not files:
@@ -88,6 +80,27 @@ def find_source(name: str, config: IngestConfig, outside: Collection[Location] =
     with needs_extra("build", "This format"):
         parts = [part._replace(base=folder) for part in parts_of(files, config, is_file)]
     return Source(name, parts, files, "", stamps, notices, is_named and base.is_dir(), base=folder)
+
+
+def input_files(name: str, config: IngestConfig, outside: Collection[Location]) -> list[Location]:
+    """Lists a source's `files`, and for a folder opens none of them."""
+    base, roots = roots_of(name)
+    is_folder = roots == [base] and base.is_dir()
+    return _chosen(name, base, roots, config, outside)[0] if is_folder else find_source(name, config, outside).files()
+
+
+def _chosen(
+    name: str, base: Location, roots: list[Location], config: IngestConfig, outside: Collection[Location]
+) -> tuple[list[Location], tuple[Notice, ...]]:
+    ignoring = Ignoring(name, config, partial(_gitignore_in, base))
+    with needs_extra("build", "Leaving out files by patterns"):
+        found = files_in(roots, partial(_leaves_out, ignoring, base, config.follow_links))
+    real, ours = cache(lambda folder: folder.resolve()), tuple(f"{path}/" for path in outside)
+    files = [file for file in found if not f"{_resolved(file, real)}/".startswith(ours)]
+    # A saved dataset lists its own splits.
+    saved = {file.parent for file in files if file.name == saved_dataset.SPLITS}
+    tests = ignoring.tests_among(inside(file, base) for file in files if not saved or saved.isdisjoint(file.parents))
+    return [file for file in files if inside(file, base) not in tests], tuple(ignoring.notices())
 
 
 def _resolved(path: Location, real_folder: Callable[[Location], Location]) -> Location:

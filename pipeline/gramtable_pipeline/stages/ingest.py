@@ -4,7 +4,9 @@ import json
 import pickle
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
+from importlib.metadata import version
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -16,6 +18,7 @@ from pyspark.sql import functions as F
 from gramtable.storage.locations import Location
 from gramtable_pipeline.cli.output.wording import printable
 from gramtable_pipeline.sources.document import Document, Malformed, Part, Record, Skipped
+from gramtable_pipeline.sources.documents.confined import UNCONVERTED
 from gramtable_pipeline.sources.ids import BY_POSITION, REMOVED
 from gramtable_pipeline.sources.limits import PART_BYTES
 from gramtable_pipeline.sources.notices import PULLS_IN, Notice
@@ -43,6 +46,7 @@ from gramtable_schemas.stages import INGESTED
 
 _BATCH_CHARACTERS = 8 << 20
 _ROW_OVERHEAD = 200
+_READ_AGAIN = (PULLS_IN, UNCONVERTED)  # a part with such a notice may give other rows the next time
 _COPYING_SPEED = 8  # as a multiple of reading's
 _EXCLUDED_IDS, _PARTS = (
     "_excluded-ids.json",
@@ -99,7 +103,9 @@ def _key_of(part: Part, source: Source) -> str:
 
 
 def _listed_in(listing: Location) -> list[str]:
-    return list(json.loads(listing.read_bytes())) if listing.exists() else []
+    with suppress(FileNotFoundError, ValueError):
+        return list(json.loads(listing.read_bytes()))
+    return []
 
 
 def _row(record: Record | Notice, redact: tuple[str, ...]) -> dict[str, Any]:
@@ -128,7 +134,7 @@ def _tally(ingested: pa.RecordBatch) -> Counter[str]:
     for notice in ingested.select(["noted", "times"]).drop_null().to_pylist():
         totals[f"noted:{notice['noted']}"] += notice["times"]
     totals.update(f"part:{key}" for key in pc.unique(ingested["part"]).to_pylist())
-    totals.update(f"pulls:{key}" for key in ingested.filter(pc.field("noted") == PULLS_IN)["part"].to_pylist())
+    totals.update(f"again:{key}" for key in ingested.filter(pc.field("noted").isin(_READ_AGAIN))["part"].to_pylist())
     for name, column in (("documents", "hash"), ("malformed", "reason"), ("warnings", "warning")):
         totals[name] = pc.count(ingested[column]).as_py()
     totals["bytes"] = pc.sum(pc.binary_length(ingested["text"]), min_count=0).as_py()
@@ -173,7 +179,7 @@ def _count(written: Written, context: Context) -> dict[str, Any]:
         write_file(context.folder / _EXCLUDED_IDS, json.dumps(sorted(found)).encode())
     parts = (key.removeprefix("part:") for key in totals if key.startswith("part:"))
     write_file(
-        context.folder / _PARTS, json.dumps([key for key in parts if key and not totals[f"pulls:{key}"]]).encode()
+        context.folder / _PARTS, json.dumps([key for key in parts if key and not totals[f"again:{key}"]]).encode()
     )
     return {"documents": tally.documents, "bytes": totals["bytes"]} | tally.counts()
 
@@ -219,7 +225,7 @@ def _list_in(folder: Location, rows: DataFrame) -> None:
 def _reading(build: Build) -> tuple[Any, ...]:
     """Returns all that decides a part's rows, but the part."""
     config = build.config.ingest
-    return replace(config, held_out=0), config.chat_template and template_of(config.chat_template)
+    return replace(config, held_out=0), config.chat_template and template_of(config.chat_template), version("xberg")
 
 
 STAGE = Stage(

@@ -42,12 +42,12 @@ def _write_update(context: Context) -> Manifest:
     old = context.build.publisher.published
     assert old
     if old.tokenizer != context.vocabulary.info:
-        raise Skip("the tokenizer has changed, so the old table serves until the new one is complete")
+        raise Skip("the model has changed, so the old table serves until the new one is complete")
     with context.build.for_executors(folder := context.build.publisher.new_generation()):
         writer, files = write.Writer(context, folder), old.all_files()
         kept = [origin for origin in dict.fromkeys(old.origins.values()) if origin.partition("-")[0] not in _SEARCH]
         if not all(writer.inherit(origin, trusted=files) for origin in kept):
-            raise Skip("the old table lacks a file")
+            raise Skip("the old table is damaged")
         writer.write(context.gathered)
     counts = {name: own for name, own in old.counts.items() if name not in _SEARCH}
     return writer.listed_in(old, counts | {name: context.counts(name) for name in context.gathered})

@@ -32,8 +32,13 @@ def baseline_for(published: Manifest | None, settings: str, token_counts: Sequen
 
 def link_files(files: Collection[File], source: Location, folder: Location, trusted: Collection[File]) -> bool:
     """Gives a new generation the files of an earlier one, unless one is damaged. Those `trusted` are not read."""
+
+    def is_whole(file: File) -> bool:
+        path = source / file.name
+        return path.stat().st_size == file.size and (file in trusted or describe_file(path).checksum == file.checksum)
+
     with suppress(OSError, BucketError):
-        if all(file in trusted or describe_file(source / file.name).checksum == file.checksum for file in files):
+        if all(map(is_whole, files)):
             for file in files:
                 link_or_copy(source / file.name, folder / file.name)
             return True

@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 
 from gramtable.storage.locations import Location
 from gramtable_pipeline.store.files import replacing
+from gramtable_schemas.errors import Error
 
 _FILE_BYTES = 64 << 20
 _GROUP_ROWS = 1 << 17
@@ -41,4 +42,7 @@ def read_stripes(stripes: Iterable[Stripe], schema: pa.Schema) -> Iterator[pa.Re
     for path, first, step in stripes:
         with path.open("rb") as file, pq.ParquetFile(file, pre_buffer=False, page_checksum_verification=True) as rows:
             for group in range(first, rows.num_row_groups, step):
-                yield from rows.read_row_group(group, schema.names, use_threads=False).cast(schema).to_batches()
+                try:
+                    yield from rows.read_row_group(group, schema.names, use_threads=False).cast(schema).to_batches()
+                except (OSError, pa.ArrowInvalid) as error:
+                    raise Error(f"Can't read {path} ({error}). If it is damaged, delete its folder.") from error

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from gramtable_pipeline.builds.runner import _source_key
+from gramtable_pipeline.builds.runner import _source_key, _with_checksums
 from gramtable_pipeline.config import IngestConfig
 from gramtable_pipeline.sources import limits
 from gramtable_pipeline.sources.document import GAP
@@ -67,7 +67,8 @@ def test_a_records_id_survives_edits_elsewhere(tmp_path, name):
 def test_moving_a_file_within_the_input_changes_the_key_and_moving_the_input_does_not(saved_as):
     folder = saved_as(dict.fromkeys(["one/x/a.md", "two/x/a.md", "three/y/a.md"], "Words."))
     build = SimpleNamespace(work=SimpleNamespace(content_checksums=lambda files, _: ["same"]))
-    keys = [_source_key(find_source(str(folder / name), IngestConfig()), build) for name in ("one", "two", "three")]
+    sources = (find_source(str(folder / name), IngestConfig()) for name in ("one", "two", "three"))
+    keys = [_source_key(_with_checksums(source, build)) for source in sources]
     assert keys[0] == keys[1] != keys[2]
 
 
