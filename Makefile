@@ -176,8 +176,10 @@ bench-engines: $(ENGINES)
 bench-rows: $(READY)
 	$(BIN)/python -m benchmarks.rows $(or $(INPUT),$(error Give a corpus and other text: make $@ INPUT=path TEXT=path)) $(TEXT)
 
+# About half an hour on two cores. A part that has a result in out/search is not run again.
 bench-states: $(READY)
-	$(BIN)/python -m benchmarks.states $(or $(INPUT),$(error Give SQuAD-style questions: make $@ INPUT=xquad.en.json)) $(ARGS)
+	$(BIN)/pip install --quiet bm25s
+	$(BIN)/python -m benchmarks.states $(or $(DATA),$(error Give the data: make $@ DATA=folder)) $(ARGS)
 
 bench-neighbors: $(READY)
 	$(BIN)/python -m benchmarks.neighbors $(or $(TABLE),out/demo) $(or $(INPUT),out/demo-corpus/test.jsonl)

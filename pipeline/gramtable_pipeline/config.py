@@ -12,9 +12,11 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar, get_type_hints
 
 from gramtable.storage.locations import Location, located
+from gramtable.storage.sizes import parse_size
 from gramtable_schemas import typed
 from gramtable_schemas.errors import Error
 from gramtable_schemas.keys import MAX_PHRASE_TOKENS
+from gramtable_schemas.passages import PASSAGE_TOKENS
 from gramtable_schemas.words import has_stemmer
 
 T = TypeVar("T")
@@ -136,11 +138,17 @@ class CalibrateConfig:
 
 @dataclass(frozen=True)
 class StatesConfig:
-    chunk_tokens: int = setting(512, "tokens in a chunk, for kind = states", least=1, most=1 << 16)
-    dtype: Literal["float32", "float16"] = setting("float32", "how states are stored: float32 or float16")
-    layers: int | None = setting(None, "keep the states of only this many of the lowest layers", least=1)
-    key_tokens: int = setting(32, "tokens in each window of a chunk that gets a key of its own; 0 for none", least=0)
-    batch_size: int = setting(4, "chunks of one length that the model reads at once", least=1)
+    max_size: str = setting("1GiB", "the most disk that precomputed states take")
+    dtype: Literal["auto", "int8", "float16", "float32"] = setting(
+        "auto", "how states are stored; auto is int8 for keys and values, and float32 for recurrent states"
+    )
+    layers: int | None = setting(None, "keep the recurrent states of only this many of the lowest layers", least=1)
+    chunk_tokens: int = setting(
+        PASSAGE_TOKENS, f"most tokens in a passage, up to {PASSAGE_TOKENS}", least=1, most=1 << 16
+    )
+
+    def __post_init__(self) -> None:
+        parse_size(self.max_size, "states.max_size")
 
 
 @dataclass(frozen=True)
@@ -199,6 +207,7 @@ def load_config(path: Path | None = None, assignments: Sequence[str] = (), setti
             value = values.get("model", Config.model) if str(value).lower() == "true" else ""
         if key == "recall.vectors" and isinstance(value, bool | str):
             value = str(value).lower()
+        value = str(value) if key == "states.max_size" else value
         listed = _as_texts(value) if _type_of(key) == tuple[str, ...] else value
         (nested.setdefault(section, {}) if section else nested)[name] = listed
     try:

@@ -86,4 +86,6 @@ def unpack_records(blocks: Array, first_blocks: Array, places: Array, sizes: Arr
     ends = blocks.view("<u4")
     starts = np.where(places > 0, ends[first_blocks, places - 1], sizes * END_BYTES)
     lengths = ends[first_blocks, places] - starts
+    if len(lengths) == 1:  # it may be megabytes
+        return Ragged(blocks[first_blocks[0] :].reshape(-1)[starts[0] :][: lengths[0]].copy(), offsets_of(lengths))
     return Ragged(blocks.reshape(-1)[ranges(first_blocks * BLOCK_BYTES + starts, lengths)], offsets_of(lengths))

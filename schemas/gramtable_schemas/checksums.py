@@ -4,13 +4,27 @@ import os
 from collections.abc import Iterable
 from typing import IO, Any
 
+import numpy as np
 import xxhash
 
-_READ_BYTES = 1 << 20
+from gramtable_schemas.arrays import Array
+
+_READ_BYTES, _DIGITS = 1 << 20, 16
 
 
 def checksum(data: Any) -> str:
     return xxhash.xxh3_64_hexdigest(data)
+
+
+def sealed(data: Array | bytes) -> bytes:
+    """Puts their checksum before some bytes."""
+    return b"".join([checksum(data).encode(), data if isinstance(data, bytes) else data.data])
+
+
+def unsealed(record: Array | bytes) -> Array | None:
+    """Returns the bytes that were sealed, or None if they are damaged."""
+    data = np.frombuffer(record, np.uint8)
+    return data[_DIGITS:] if checksum(data[_DIGITS:]).encode() == data[:_DIGITS].tobytes() else None
 
 
 def file_checksum(descriptor: int) -> str:

@@ -69,10 +69,6 @@ PASSAGES = _schema(id=pa.int64(), length=pa.int64(), record=pa.binary(), documen
 POSTINGS = _schema(id=pa.int64(), record=pa.binary())
 PASSAGE_VECTORS = _schema(id=pa.int64(), row=pa.binary(), text=pa.binary())
 
-# For a table of states. `chunk` is encoded as the table stores it, and `row` is a float32 key.
-CHUNKS = _schema(id=pa.int64(), length=pa.int64(), chunk=pa.binary())
-KEYS = _schema(id=pa.int64(), place=pa.int64(), row=pa.binary())
-
 # For a profile of rows. `gram` names an n-gram of token classes, and `mix` is its hash before the heads' primes.
 GRAMS = _schema(order=pa.int32(), gram=pa.int64(), mix=pa.int64(), count=pa.int64())
 # A row, the least of the `grams` n-grams that address it, and their occurrences.

@@ -1,13 +1,16 @@
-"""Recurrent states as rows of bytes, and the chunks of text that they come from."""
+"""A model's states as bytes, and the tokens that they come from."""
 
 import math
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.errors import Error
+
+_MOST_SCALED_TOGETHER = 32
 
 
 class State(NamedTuple):
@@ -22,11 +25,28 @@ class StateFormat:
     """`weights` has each parameter's checksums, in every precision in which it may be loaded."""
 
     model: str
-    dtype: Literal["float32", "float16"]
+    dtype: Literal["float32", "float16", "int8"]
     layers: int
     conv_shape: tuple[int, ...]
     recurrent_shape: tuple[int, ...]
     weights: dict[str, str]
+    key_shape: tuple[int, ...] = ()  # of an attention model: heads, and values in each. It has no other shape.
+    # What its chat template puts before and after a first turn.
+    opening: str = ""
+    closing: str = ""
+
+    @property
+    def scaled_together(self) -> int:
+        """Counts the values of a key that share a scale, in int8."""
+        return math.gcd(self.key_shape[1], _MOST_SCALED_TOGETHER)
+
+    def record_bytes(self, tokens: int) -> int:
+        """Measures the state after so many tokens, with those tokens."""
+        if not self.key_shape:
+            return 4 * (1 + tokens) + self.row_bytes
+        values = 2 * self.layers * math.prod(self.key_shape) * tokens
+        scales = values // self.scaled_together * (self.dtype == "int8")
+        return 4 * (1 + tokens) + 2 * scales + values * np.dtype(self.dtype).itemsize
 
     @property
     def row_bytes(self) -> int:
@@ -48,10 +68,17 @@ def decode_state(row: Array, state_format: StateFormat) -> State:
     return State(conv.reshape(layers, *shape), recurrent.reshape(layers, *state_format.recurrent_shape))
 
 
-def encode_chunk(tokens: Array, text: str) -> bytes:
-    return np.append(len(tokens), tokens).astype("<u4").tobytes() + text.encode()
+def with_tokens(tokens: ArrayLike, *pieces: Any) -> bytes:
+    """Makes a record of some tokens and what belongs to them: their text, or the state after them."""
+    return b"".join([np.append(np.size(tokens), tokens).astype("<u4").tobytes(), *pieces])
+
+
+def split_tokens(record: bytes | Array) -> tuple[tuple[int, ...], Array]:
+    data = np.frombuffer(record, np.uint8)
+    end = 4 * (1 + int(data[:4].view("<u4")[0]))
+    return tuple(data[4:end].view("<u4").tolist()), data[end:]
 
 
 def decode_chunk(record: bytes) -> tuple[tuple[int, ...], str]:
-    length = int.from_bytes(record[:4], "little")
-    return tuple(np.frombuffer(record, "<u4", length, 4).tolist()), record[4 * (1 + length) :].decode()
+    tokens, text = split_tokens(record)
+    return tokens, text.tobytes().decode()

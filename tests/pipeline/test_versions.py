@@ -14,8 +14,8 @@ from gramtable.storage.generation import Generation
 from gramtable_pipeline.builds import runner
 from gramtable_pipeline.builds.kinds import CORPUS, KINDS
 from gramtable_pipeline.cli.main import main
-from gramtable_pipeline.stages import ingest, profile
-from gramtable_schemas.stages import EMBEDDED, KEYS, PASSAGE_VECTORS
+from gramtable_pipeline.stages import ingest, profile, states
+from gramtable_schemas.stages import EMBEDDED, PASSAGE_VECTORS
 from tests.support import stored
 from tests.support.digests import close_to, exact, sketch, states_digest, table_digest
 from tests.support.reading import records_of
@@ -24,11 +24,12 @@ from tests.support.samples import pack_arguments, write_newer_samples
 PINS = Path(__file__).with_name("pins.json")
 STAGES = {
     "phrases": KINDS["phrases"],
-    "mamba": KINDS["states"],
-    "mamba2": KINDS["states"],
+    "mamba2": [states.STAGE],
+    "llama": [states.STAGE],
     "rows": [*CORPUS, *profile.stages(None, 0)],
 }
-VECTOR_TYPES = {EMBEDDED: "<f2", KEYS: "<f4", PASSAGE_VECTORS: "<f2"}  # of the column `row`
+STATES = ("kind=states", "states.dtype=float32", "states.max_size=1MB", "recall.vectors=false")
+VECTOR_TYPES = {EMBEDDED: "<f2", PASSAGE_VECTORS: "<f2"}  # of the column `row`
 
 
 class Built(NamedTuple):
@@ -56,7 +57,8 @@ def built(build_samples, samples, model_folder, mamba_folders, tmp_path_factory)
                 work = f"--set=work={samples.parent / 'work'}"
                 assert main([*pack_arguments(samples, model_folder, result.table), work]) == 0
             else:
-                settings = ("kind=states", f"model={mamba_folders[case]}") if case in mamba_folders else ()
+                model = mamba_folders.get(case, model_folder)
+                settings = (*STATES, f"model={model}") if states.STAGE in STAGES[case] else ()
                 build_samples(result.table, *settings)
         return result
 
@@ -124,14 +126,11 @@ def assert_has_all_of(released, table):
     assert {part: digest.get(part) for part in released} == close_to(released)
 
 
-@pytest.mark.parametrize("case", STAGES)
+@pytest.mark.parametrize("case", ["phrases", "rows"])
 def test_the_samples_give_the_tables_that_the_release_wrote(built, case):
     assert_has_all_of(json.loads((stored.FOLDER / "samples.json").read_text())[case], built(case).table)
 
 
 @pytest.mark.long
-def test_the_stored_tables_are_built_again(build, corpus, table_folder, state_tables, mamba_folders, tmp_path):
+def test_the_stored_table_is_built_again(build, corpus, table_folder, tmp_path):
     assert_has_all_of(table_digest(table_folder), build(corpus, tmp_path / "phrases", *stored.PHRASE_SETTINGS))
-    for name, table in state_tables.items():
-        settings = (*stored.STATE_SETTINGS, f"model={mamba_folders[name]}", f"work={tmp_path / 'work'}")
-        assert_has_all_of(table_digest(table), build(table.with_name("corpus.jsonl"), tmp_path / name, *settings))

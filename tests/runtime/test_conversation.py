@@ -119,7 +119,6 @@ def test_opening_does_the_same_work_however_long_the_history(opened):
         assert (len(store), steps(store)) == (31, short)
 
 
-@pytest.mark.filterwarnings("ignore:Composing")
 def test_a_conversation_fuses_with_retrieved_chunks(state_tables, mamba, encoder_folder, tokenizer, tmp_path):
     text = "My name is in the header."
     with (
@@ -130,8 +129,28 @@ def test_a_conversation_fuses_with_retrieved_chunks(state_tables, mamba, encoder
         chunks = store.open("Which name?") + corpus.search("Which name?")
         ours, theirs = torch.tensor([chunk.score for chunk in chunks]).softmax(0)
         fused = ours * state_after(mamba, tokenizer(text)["input_ids"]) + theirs * state_after(mamba, chunks[1].tokens)
-        logits = store.logits(mamba, QUESTION, chunks)
+        logits = store.logits(mamba, QUESTION, chunks, score_temperature=1)
+        whole = torch.tensor([[*tokenizer(text)["input_ids"], *chunks[1].tokens, *QUESTION]])
+        exact = store.logits(mamba, QUESTION, chunks[::-1])
     torch.testing.assert_close(logits, logits_from(mamba, fused, QUESTION), atol=1e-4, rtol=0)
+    torch.testing.assert_close(exact, mamba(whole).logits[0, -len(QUESTION) :], atol=1e-4, rtol=0)
+
+
+def test_an_attention_model_starts_from_exact_episodes_however_old(model, tokenizer, tmp_path, monkeypatch):
+    monkeypatch.setattr(conversation, "load_encoder", lambda _: WordCounter())
+    with gramtable.ConversationMemory(tmp_path / "store", model, dtype="float32", domains=DOMAINS) as store:
+        keys, *_ = [store.add(text) for text in ["where keys <|end|>", *(f"where car {n}" for n in range(12))]]
+    with gramtable.ConversationMemory(tmp_path / "store", model) as store:
+        chunks, question = store.search("where keys", k=2), store.question_ids("Where?")
+        assert (chunks[0].id, chunks[0].text, store.open("where keys")) == (keys.id, keys.text, chunks[:1])
+        whole = [*chunks[0].tokens, *chunks[1].tokens, *question]
+        turn = f"where keys < |end|>\n\n{chunks[1].text}\n\nAnswer from the text above:\nWhere?"
+        assert tokenizer.decode(whole) == f"<|start|>user\n{turn}<|end|><|start|>assistant\n"
+        expected = model(torch.tensor([whole])).logits[0, -len(question) :]
+        torch.testing.assert_close(store.logits(model, question, chunks), expected, atol=1e-4, rtol=0)
+        store.forget(keys, chunks[1].id)
+        assert len(store.search("where keys", k=99)) == len(store) == 11
+    assert b"where keys" not in (tmp_path / "store" / FILE_NAME).read_bytes()
 
 
 def append_for_ever(folder, report):
@@ -204,7 +223,7 @@ def test_mistakes_and_damage_are_explained(opened, model, tokenizer, tmp_path):
         (lambda: store.forget([1]), "of its own"),
         (lambda: opened("."), "not a conversation memory"),
         (lambda: gramtable.ConversationMemory(file.parent, other, tokenizer=tokenizer), "other weights"),
-        (lambda: gramtable.ConversationMemory(file.parent, model), "attention layers"),
+        (lambda: gramtable.ConversationMemory(file.parent, model), "other weights"),
     ):
         with pytest.raises(gramtable.Error, match=message):
             mistake()

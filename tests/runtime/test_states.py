@@ -1,4 +1,3 @@
-import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,10 +9,10 @@ from transformers import AutoModelForCausalLM
 
 import gramtable
 from gramtable.states.binding import format_for
-from gramtable.states.running import read, starting_from
+from gramtable.states.recurrent import read, starting_from
 from gramtable_schemas.states import State, encode_state
 from tests.support import tiny
-from tests.support.files import flip_bit, table_contents
+from tests.support.files import flip_bit
 from tests.support.recurrent import logits_from, state_after
 
 QUESTION = list(range(300, 316))
@@ -65,13 +64,19 @@ def test_search_ranks_chunks_by_their_nearest_key(state_tables, encoder_folder, 
         assert memory.search(chunks[7].text)[0].id == chunks[7].id
 
 
-def test_several_states_are_averaged_with_a_warning(pair):
+def test_several_chunks_equal_reading_them_in_order(pair):
+    memory, model = pair
+    chunks = memory.search("message", k=3)
+    whole = torch.tensor([[*(token for chunk in chunks for token in chunk.tokens), *QUESTION]])
+    torch.testing.assert_close(memory.logits(model, QUESTION, chunks), model(whole).logits[0, -16:], atol=1e-4, rtol=0)
+
+
+def test_several_states_are_averaged_for_those_who_ask(pair):
     memory, model = pair
     chunks = memory.search("message", k=3)
     weights = (torch.tensor([chunk.score for chunk in chunks]).double() / 0.01).softmax(0).tolist()
     mean = sum(weight * state_after(model, chunk.tokens) for weight, chunk in zip(weights, chunks, strict=True))
-    with pytest.warns(UserWarning, match="approximation"):
-        logits = memory.logits(model, QUESTION, chunks, score_temperature=0.01)
+    logits = memory.logits(model, QUESTION, chunks, score_temperature=0.01)
     torch.testing.assert_close(logits, logits_from(model, mean, QUESTION), atol=1e-4, rtol=0)
 
 
@@ -112,13 +117,11 @@ def test_another_encoder_is_refused(state_tables, model_folder, tokenizer, tmp_p
             memory.search("message")
 
 
-def test_mistakes_are_explained(pair, model, model_folder, build, corpus, tmp_path):
+def test_mistakes_are_explained(pair, model):
     memory, mamba = pair
     chunks = memory.search("message")
     for mistake, message in (
-        (lambda: memory.logits(model, QUESTION, chunks), "has attention layers"),
-        (lambda: memory.logits(tiny.causal_model("qwen4_exp_text"), QUESTION, chunks), "has attention layers"),
-        (lambda: build(corpus, tmp_path / "t", "kind=states"), "has attention layers"),
+        (lambda: memory.logits(model, QUESTION, chunks), "other weights"),
         (lambda: memory.search("message", k=0), "k must be"),
         (lambda: memory.search(" "), "some text"),
         (lambda: memory.logits(mamba, [], chunks), "token IDs"),
@@ -142,27 +145,6 @@ def test_damage_is_noticed(state_tables, mamba_folders, tmp_path, part):
     model = AutoModelForCausalLM.from_pretrained(mamba_folders["mamba2"])
     with gramtable.StateMemory(folder, dram=0) as memory, pytest.raises(gramtable.CorruptTable, match=part):
         [memory.logits(model, QUESTION, [chunk]) for chunk in memory.search("message", k=1000)]
-
-
-@pytest.mark.long
-def test_lower_layers_in_float16_and_a_build_that_resumes(cli, build, state_tables, mamba_folders, tmp_path):
-    folder, model = state_tables["mamba2"].parent, AutoModelForCausalLM.from_pretrained(mamba_folders["mamba2"])
-    settings = ("kind=states", "states.chunk_tokens=70", "states.layers=1", "states.dtype=float16")
-    settings += (f"work={folder / 'work'}", f"model={mamba_folders['mamba2']}")
-    out = build(folder / "corpus.jsonl", tmp_path / "low", *settings)
-    with gramtable.StateMemory(out) as memory:
-        (chunk,) = memory.search("message")
-        expected = logits_from(model, state_after(model, chunk.tokens), QUESTION, layers=1)
-        torch.testing.assert_close(memory.logits(model, QUESTION, [chunk]), expected, atol=5e-3, rtol=0)
-    sizes = [json.loads(cli("inspect", table, "--json").out)["bytes"]["states"] for table in (out, folder / "mamba2")]
-    assert sizes[0] < sizes[1] / 3
-
-    whole, (first, second, *_) = table_contents(out), sorted(out.glob("*/states-*"))
-    untouched = second.stat().st_ino
-    flip_bit(first, 9)
-    build(folder / "corpus.jsonl", out, *settings)
-    assert table_contents(out) == whole
-    assert next(out.glob(f"*/{second.name}")).stat().st_ino == untouched
 
 
 def test_falcon_mamba_continues_from_a_state():

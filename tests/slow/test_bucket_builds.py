@@ -202,7 +202,7 @@ def test_tables_of_rows_and_of_states(build, cli, s3, texts, model_folder, mamba
     assert s3.table_contents(f"{folder}/rows") == table_contents(tmp_path / "rows")
     assert gramtable.TieredEmbedding(f"{folder}/rows").num_embeddings == 2000
 
-    settings = ("kind=states", f"model={mamba_folders['mamba']}", "states.chunk_tokens=70")
+    settings = ("kind=states", f"model={mamba_folders['mamba']}", "states.chunk_tokens=70", "mine.max_order=2")
     local = table_contents(build(corpus, tmp_path / "states", *settings))
     assert s3.table_contents(build(corpus, f"{folder}/states", *settings)) == local
     mixed = build(corpus, tmp_path / "mixed", *settings, f"work={folder}/states.work")

@@ -15,8 +15,10 @@ import gramtable
 from gramtable.retrieval.vectors import PassageVectors
 from gramtable.storage.generation import read_manifest
 from gramtable.storage.handle import reader_of
+from gramtable.storage.stores import RecordStore
 from gramtable_schemas.checksums import checksum
 from gramtable_schemas.passages import decode_spellings
+from gramtable_schemas.states import split_tokens
 
 _TOLERANCE = 1e-3  # a float16 that rounds the other way changes by less
 
@@ -67,15 +69,16 @@ def table_digest(table):
     if "vectors" in parts:
         with gramtable.open(table) as opened:
             digest["vectors"] = sketch(opened.vectors(np.arange(len(opened))))
-    if manifest.states:
-        digest |= states_digest(table)
     return digest
 
 
 def states_digest(table):
-    with gramtable.StateMemory(table) as memory:
-        conv, recurrent = zip(*map(reader_of(memory).state, range(len(memory))), strict=True)
-    return {"states": sketch(recurrent), "convolution states": sketch(conv)}
+    with gramtable.open(table) as opened:
+        reader = reader_of(opened)
+        store = RecordStore(reader.manifest.stores["states"], reader.tiers.disk)
+        records = [split_tokens(own) for own in store.read(np.arange(len(store)), reader.tiers).to_bytes() if own]
+    tokens, states = zip(*records, strict=True)
+    return {"tokens": exact(tokens), "states": sketch(np.concatenate(states).view("<f4"))}
 
 
 def index_entries(path):

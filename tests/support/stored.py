@@ -13,7 +13,6 @@ from gramtable_schemas.manifest import MANIFEST_NAME, Manifest, encode_manifest
 
 FOLDER = Path(__file__).parents[1] / "fixtures" / "tiny"
 PHRASE_SETTINGS = ("embed.max_vectors=1500", "ingest.held_out=36", "embed.precision=float32")
-STATE_SETTINGS = ("kind=states", "states.chunk_tokens=70")  # of the first ten texts
 
 
 def copy_to(folder):

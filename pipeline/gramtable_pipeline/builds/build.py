@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from gramtable.storage.locations import Location, located
-from gramtable_pipeline.builds.kinds import KINDS, stages_for
+from gramtable_pipeline.builds.kinds import KINDS, for_kind, stages_for
 from gramtable_pipeline.builds.runner import in_order, run_stages
 from gramtable_pipeline.builds.starting import tokenizer_for, while_spark_starts
 from gramtable_pipeline.cli.output import progress
@@ -43,14 +43,11 @@ def run_build(
         from gramtable.pretrained.models import chosen_device  # it loads torch
 
         chosen_device(config.device)
+    config = for_kind(config)
     config = replace(
         config,
         model=_located(config.model),
-        ingest=replace(
-            config.ingest,
-            held_out=config.ingest.held_out if "calibrate" in names else 0,
-            chat_template=_located(config.ingest.chat_template),
-        ),
+        ingest=replace(config.ingest, chat_template=_located(config.ingest.chat_template)),
         mine=replace(config.mine, entity_model=_located(config.mine.entity_model)),
         embed=replace(config.embed, encoder=_located(config.embed.encoder)),
     )

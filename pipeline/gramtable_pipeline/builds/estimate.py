@@ -15,12 +15,12 @@ from gramtable.pretrained.models import (
     chosen_device,
     context_length,
     load_for_calibration,
-    load_model,
-    load_model_config,
+    load_for_serving,
 )
 from gramtable.pretrained.tokenizer import load_tokenizer
 from gramtable.states.binding import format_for
-from gramtable.states.running import check_recurrent, read
+from gramtable.storage.sizes import parse_size
+from gramtable_pipeline.builds.kinds import for_kind
 from gramtable_pipeline.builds.sampling import sample_of
 from gramtable_pipeline.cli.output import progress
 from gramtable_pipeline.config import Config
@@ -39,6 +39,7 @@ T = TypeVar("T")
 _SAMPLE_CHARACTERS = 12 << 20
 _SAMPLED_PHRASES, _SAMPLED_TOKENS = 1024, 256
 _SAMPLED_PASSAGES, _PASSAGE_CHARACTERS, _CHARACTERS_PER_TOKEN = 32, 800, 4.4
+_STATE_TOKENS = 220  # of a usual passage, with its opening
 _MOST_BEND = 0.02  # by which the exponent of growth falls with each doubling of the text
 # From the builds in docs/benchmarks.md.
 _TABLE_BYTES_PER_ENTRY, _WORK_BYTES_PER_ENTRY, _WORK_BYTES_PER_TOKEN = 59, 40, 7
@@ -53,6 +54,7 @@ _CALIBRATION_PER_READING = 2.2
 
 
 def estimate(config: Config, sources: list[Source]) -> dict[str, Any]:
+    config = for_kind(config)
     with progress.timed("sample") as activity, tempfile.TemporaryDirectory() as scratch:
         sizes = [max(1, sum(part.size for part in source.parts)) for source in sources]
         shares = (_SAMPLE_CHARACTERS * size // sum(sizes) for size in sizes)
@@ -65,9 +67,6 @@ def estimate(config: Config, sources: list[Source]) -> dict[str, Any]:
         np.random.default_rng(0).shuffle(texts)
         vocabulary = stored_vocabulary(load_tokenizer(config.model), config.model, Path(scratch))
         stream, tokenizing = _timed(lambda: vocabulary.encode(texts).values)
-        if config.kind == "states":
-            activity.result = f"{1 / scale:.1%} of the text"
-            return _states(config, np.diff(vocabulary.encode(texts).offsets) - 1, scale)
         orders = range(1, config.mine.max_order + 1)
         mined = _grown(stream, NgramSpec(vocabulary.info.vocab_size, orders, config.mine.min_count, False), scale)
         entries, tokens = min(mined, config.rank.max_entries or mined), round(scale * (stream != BOUNDARY).sum())
@@ -77,6 +76,7 @@ def estimate(config: Config, sources: list[Source]) -> dict[str, Any]:
         vectors = min(config.embed.max_vectors, entries)
         row_bytes, per_vector = _embedding(config, phrases) if vectors else (0, 0)
         dense = _dense(config, texts, tokens)
+        state_bytes, reading = _states(config, tokens) if config.kind == "states" else (0, 0)
         calibration = _calibration(config, stream, len(texts) * scale)
         activity.result = f"{1 / scale:.1%} of the text"
 
@@ -85,47 +85,40 @@ def estimate(config: Config, sources: list[Source]) -> dict[str, Any]:
     per_token += _ENTITIES_SECONDS_PER_TOKEN * (config.mine.entities != "none")
     core_seconds = sum(sample.seconds for sample in samples) + scale * tokenizing
     core_seconds += slowness * (tokens * per_token + mined * _SECONDS_PER_ENTRY)
-    on_driver = _STARTING_SECONDS + has_recall * np.interp(tokens, _RECALL_FIT_TOKENS, _RECALL_FIT_SECONDS)
+    on_driver = _STARTING_SECONDS + (has_recall and not state_bytes) * np.interp(
+        tokens, _RECALL_FIT_TOKENS, _RECALL_FIT_SECONDS
+    )
     recall_bytes = tokens * (_RECALL_BYTES_PER_TOKEN * has_recall + _VECTOR_BYTES_PER_TOKEN * bool(dense))
     return {
         "documents": round(len(texts) * scale),
         "tokens": tokens,
         "entries": entries,
         "vectors": vectors,
-        "table_bytes": entries * _TABLE_BYTES_PER_ENTRY + vectors * row_bytes + recall_bytes,
+        "table_bytes": entries * _TABLE_BYTES_PER_ENTRY + vectors * row_bytes + recall_bytes + state_bytes,
         "work_bytes": tokens * _WORK_BYTES_PER_TOKEN
         + mined * _WORK_BYTES_PER_ENTRY
         + vectors * row_bytes
-        + recall_bytes,
+        + recall_bytes
+        + state_bytes,
         "cores": local_cores(),
         "seconds": {
             "spark": round(slowness * on_driver + core_seconds / local_cores()),
             "embed": round(vectors and slowness * _ENCODER_LOADING_SECONDS + vectors * per_vector),
             "dense": round(dense and slowness * _ENCODER_LOADING_SECONDS * (not vectors) + dense),
             "calibrate": round(calibration and slowness * _SAMPLING_SECONDS + calibration),
+            **({"states": round(slowness * _ENCODER_LOADING_SECONDS + reading)} if state_bytes else {}),
         },
     }
 
 
-def _states(config: Config, lengths: Array, scale: float) -> dict[str, Any]:
-    check_recurrent(load_model_config(config.model), config.model)
-    model, size = load_model(config.model, config.device), config.states.chunk_tokens
-    state_format = format_for(model, config.states.dtype, config.states.layers)
-    _, seconds = _timed(lambda: read(model, torch.zeros((1, size), dtype=torch.long), state_format.layers))
-    chunks, tokens = round(scale * (-(-lengths // size)).sum()), round(scale * lengths.sum())
-    return {
-        "documents": round(len(lengths) * scale),
-        "tokens": tokens,
-        "entries": chunks,
-        "vectors": chunks + (tokens // config.states.key_tokens if config.states.key_tokens else 0),
-        "table_bytes": chunks * state_format.row_bytes,
-        "work_bytes": tokens * _WORK_BYTES_PER_TOKEN,  # its states are links to the table's
-        "cores": local_cores(),
-        "seconds": {
-            "spark": round(_slowness() * (_STARTING_SECONDS + _ENCODER_LOADING_SECONDS)),
-            "states": round(seconds * tokens / size),
-        },
-    }
+@torch.no_grad()
+def _states(config: Config, tokens: int) -> tuple[int, float]:
+    """Measures the bytes and the seconds of the states."""
+    model, length = load_for_serving(config.model, config.device), min(config.states.chunk_tokens, _STATE_TOKENS)
+    each = format_for(model, config.states.dtype, config.states.layers).record_bytes(length)
+    count = min(1 + tokens // length, parse_size(config.states.max_size, "states.max_size") // each)
+    ids = torch.zeros((1, length), dtype=torch.long, device=model.device)
+    return count * each, count * min(_timed(lambda: model.base_model(ids)[0].cpu())[1] for _ in range(2))
 
 
 def _slowness() -> float:

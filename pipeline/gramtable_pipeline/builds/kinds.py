@@ -1,17 +1,16 @@
 """The stages of each kind of table. They run in this order, unless their inputs ask for another."""
 
+from dataclasses import replace
 from typing import Any
 
 from gramtable_pipeline.builds.runner import in_order, stages_to_run
 from gramtable_pipeline.config import Config
 from gramtable_pipeline.stages import (
     calibrate,
-    chunk,
     dense,
     embed,
     entities,
     ingest,
-    keys,
     mine,
     passages,
     postings,
@@ -22,7 +21,6 @@ from gramtable_pipeline.stages import (
     states,
     tokenize,
     write,
-    write_states,
 )
 from gramtable_pipeline.stages.stage import Stage
 from gramtable_schemas.manifest import Manifest
@@ -36,20 +34,42 @@ KINDS: dict[str, list[Stage[Any]]] = {
         *(passages.STAGE, postings.STAGE, dense.STAGE),
         *(write.STAGE, scorer.STAGE, calibrate.STAGE),
     ],
-    "states": [*CORPUS, chunk.STAGE, keys.STAGE, states.STAGE, write_states.STAGE],
+    "states": [
+        *CORPUS,
+        mine.STAGE,
+        rank.STAGE,
+        passages.STAGE,
+        postings.STAGE,
+        dense.STAGE,
+        states.STAGE,
+        write.WITH_STATES,
+    ],
 }
 
 
 def stages_for(config: Config, published: Manifest | None, last: str | None) -> list[Stage[Any]]:
     """Lists a build's stages up to `last`. Those that an early generation needs go first, if there is to be one."""
-    if config.kind != "phrases":
-        return stages_to_run(KINDS[config.kind], config, last)
-    stages = stages_to_run(KINDS["phrases"], config, "scorer" if last == "write" else last)
+    listed = KINDS[config.kind]
+    stages = stages_to_run(listed, config, "scorer" if last == "write" and scorer.STAGE in listed else last)
     is_slow = config.recall.enabled or config.embed.max_vectors or config.ingest.held_out != 0
-    if write.STAGE in stages and is_slow and not published:
+    writes = any(stage.name == "write" for stage in stages)
+    if writes and is_slow and not published:
         early = publish.FIRST
-    elif write.STAGE in stages and config.recall.enabled and published and published.origins:
+    elif writes and config.recall.enabled and published and published.origins:
         early = publish.update_of(published)
     else:
         return stages
-    return [stage for stage in in_order([early, *KINDS["phrases"]]) if stage is early or stage in stages]
+    return [stage for stage in in_order([early, *listed]) if stage is early or stage in stages]
+
+
+def for_kind(config: Config) -> Config:
+    """A table of states needs passages, and counts phrases only for drafts."""
+    if config.kind != "states":
+        return config
+    return replace(
+        config,
+        ingest=replace(config.ingest, held_out=0),
+        mine=replace(config.mine, entities="none"),
+        embed=replace(config.embed, max_vectors=0),
+        recall=replace(config.recall, enabled=True),
+    )

@@ -155,7 +155,8 @@ def _export_lookup_cache(arguments: argparse.Namespace) -> Result:
 
 
 def _require_kind(arguments: argparse.Namespace, *kinds: str) -> None:
-    if (kind := read_manifest(arguments.table).kind) not in kinds:
+    manifest = read_manifest(arguments.table)
+    if (kind := "phrases" if manifest.index else manifest.kind) not in kinds:
         raise gramtable.Error(
             f"{arguments.address or arguments.table} is a table of {kind}, and this command is for tables of "
             f"{' or '.join(kinds)}. inspect and report take any table."

@@ -18,6 +18,7 @@ from gramtable.phrases.table import searcher_of
 from gramtable.server.assistant import Assistant
 from gramtable.server.live import LiveTable
 from gramtable.storage.handle import reader_of
+from gramtable.storage.sizes import parse_size
 from gramtable_pipeline.cli.common import (
     TABLE_HELP,
     Commands,
@@ -55,6 +56,9 @@ def add_commands(commands: Commands) -> None:
         )
         parser.add_argument(
             "--strict", action="store_true", help="say that the documents don't answer, and never guess"
+        )
+        parser.add_argument(
+            "--state-cache", default="1GiB", metavar="SIZE", help="disk for states that it adds (default: 1GiB)"
         )
         add_device_and_dtype(parser)
 
@@ -219,7 +223,8 @@ def _local_model(arguments: argparse.Namespace, path: str, is_gguf: bool, option
     with needs_extra("model", "Running a model"):
         from gramtable.engines.transformers.model import TransformersModel
         from gramtable.pretrained.models import load_for_serving
-    return TransformersModel(load_for_serving(path, arguments.device or "auto", arguments.dtype or "auto"))
+    budget = parse_size(arguments.state_cache, "--state-cache")
+    return TransformersModel(load_for_serving(path, arguments.device or "auto", arguments.dtype or "auto"), budget)
 
 
 @contextmanager

@@ -52,7 +52,7 @@ def summary_of(manifest: Manifest, calibrations: list[Calibration], name: str) -
         change = perplexity_change(found.figures)
         rows.append(("calibrated", f"{found.model}: perplexity on the calibration text {change}"))
         rows += [("", sentence) for sentence in basis_of_gain(found.figures)]
-    if manifest.index and not calibrations and not manifest.is_early:
+    if manifest.index and not calibrations and not (manifest.is_early or manifest.states):
         remedy = "" if "held_out" in manifest.files else f". {how_to_give_text(name)}"
         rows.append(("calibrated", f"for no model{remedy}"))
     return figures, columns([(label, printable(value)) for label, value in rows])
@@ -121,6 +121,10 @@ def _matrix(manifest: Manifest) -> _Rows:
 def _states(manifest: Manifest) -> _Rows:
     if not (states := manifest.states):
         return []
+    if manifest.index:
+        return [
+            ("states", f"{manifest.counts.get('states', {}).get('states', 0):,} of {states.model}, in {states.dtype}")
+        ]
     each = f"{states.layers} layers in {states.dtype}, {format_size(states.row_bytes)} each"
     keys = f"{manifest.counts['keys']['keys']:,}, by {manifest.encoder}"
     return [("states", f"{manifest.entries:,} of {each}"), ("keys", keys)]

@@ -19,7 +19,7 @@ from gramtable_schemas.sentences import sentence_starts
 # What begins at a token, from the worst place for a cut to the best. A kept sentence is inside a row or a code block.
 _NOTHING, _KEPT_SENTENCE, _SENTENCE, _LINE, _PARAGRAPH, _PAGE = range(6)
 _KEPT = bytes([_NOTHING]).ljust(256, bytes([_KEPT_SENTENCE]))
-_HEADER_TOKENS, _HEADING_CHARACTERS = PASSAGE_TOKENS // 2, 300
+_LEAST_ROOM, _HEADING_CHARACTERS = 16, 300
 _JOINED_TOKENS = 1 << 16  # `join` takes 80 bytes for each piece
 _ROW, _PAGE_END = re.compile(rb".+\n?"), re.compile(rb"\f")
 _WORDED = re.compile(rb"[0-9A-Za-z\x80-\xff]")
@@ -50,7 +50,9 @@ class Cutter:
         lead: str = "",
         page: int | None = None,
         is_code: bool = False,
+        room: int = PASSAGE_TOKENS,
     ) -> None:
+        self._room = max(_LEAST_ROOM, min(room, PASSAGE_TOKENS))
         self._tokens, self._spellings, self._tokenize, self._page = tokens, spellings, tokenize, page
         self._text, self._is_code, ends = bytearray(lead.encode()), is_code, array("i")
         for first in range(0, len(tokens), _JOINED_TOKENS):
@@ -70,14 +72,14 @@ class Cutter:
         self._first_word = self._token_at(word.start()) if word else 0
         self._page_ends.extend(self._token_at(found.start()) for found in _PAGE_END.finditer(self._text, first_byte))
         for end in self._page_ends:
-            if end > self._first_word and (found := _MARKED.search(self._starts, end, end + PASSAGE_TOKENS)):
+            if end > self._first_word and (found := _MARKED.search(self._starts, end, end + self._room)):
                 self._starts[found.start()] = _PAGE
 
     def __iter__(self) -> Iterator[Cut]:
         start, body, section, tables = 0, 0, tuple[str, ...](), list[_Table]()
         for block in () if self._is_code else blocks_of(self._text):
             if block.kind is Kind.CODE:
-                self._keep_whole(block.start, block.stop, PASSAGE_TOKENS, _PARAGRAPH)
+                self._keep_whole(block.start, block.stop, self._room, _PARAGRAPH)
             elif block.kind is Kind.TABLE:
                 tables.append(self._table(block))
             else:
@@ -101,13 +103,13 @@ class Cutter:
 
     def _table(self, block: Block) -> _Table:
         header = self._tokenize(block.opening.decode(errors="replace") + "\n")
-        if len(header) > _HEADER_TOKENS:
-            header = np.append(header[: _HEADER_TOKENS - 1], header[-1])
+        if len(header) > self._room // 2:
+            header = np.append(header[: self._room // 2 - 1], header[-1])
         rows = _ROW.finditer(self._text, block.start, block.stop)
         first_row = [row.end() for row in islice(rows, 3)][-1]  # it stays with the header and its rule
-        self._keep_whole(block.start, first_row, PASSAGE_TOKENS, _LINE)
+        self._keep_whole(block.start, first_row, self._room, _LINE)
         for row in rows:
-            self._keep_whole(*row.span(), PASSAGE_TOKENS - len(header), _LINE)
+            self._keep_whole(*row.span(), self._room - len(header), _LINE)
         is_led = self._token_at(block.start + len(block.opening) - 1) == 0
         return _Table(range(self._token_at(block.start) + (not is_led), self._token_at(block.stop)), header)
 
@@ -115,7 +117,7 @@ class Cutter:
         while start < stop:
             around = bisect_right(tables, start, key=lambda table: table.rows.start) - 1
             header = tables[around].header if tables and start in tables[around].rows else self._tokens[:0]
-            cut = self._next_cut(start, stop, PASSAGE_TOKENS - len(header))
+            cut = self._next_cut(start, stop, self._room - len(header))
             inner = (len(header) + found.start() - start for found in _MARKED.finditer(self._starts, start, cut))
             tokens, sentences = np.concatenate([header, self._tokens[start:cut]]), sorted({0, len(header), *inner})
             yield Cut(tokens, np.array(sentences), section, self._page_of(start))

@@ -8,6 +8,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from gramtable.storage.locations import Location
+from gramtable_pipeline.config import Config
 from gramtable_pipeline.passages.cutting import Cutter
 from gramtable_pipeline.passages.languages import languages_of
 from gramtable_pipeline.spark.chains import map_batches
@@ -22,7 +23,7 @@ from gramtable_pipeline.stages.stage import Context, Stage
 from gramtable_pipeline.tokens.vocabulary import Vocabulary
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.manifest import Store
-from gramtable_schemas.passages import Origin, PassageRecord, decode_passage, encode_passage
+from gramtable_schemas.passages import PASSAGE_TOKENS, Origin, PassageRecord, decode_passage, encode_passage
 from gramtable_schemas.stages import PASSAGES
 
 _ORDER = ("source", "piece", "hash", "place", "record")  # sources first, so that those under a folder are consecutive
@@ -35,13 +36,13 @@ _SAMPLED_FOR_LANGUAGES = 500
 
 def _cut(context: Context) -> DataFrame:
     """Cuts the documents, but for those that an earlier build has cut with the same origin."""
-    vocabulary = context.vocabulary
+    vocabulary, room = context.vocabulary, _room(context.config)
 
     def cut(batches: Iterator[pa.RecordBatch]) -> Iterator[dict[str, Any]]:
         for batch in batches:
             streams = ragged(batch["tokens"])
             for row, own in enumerate(batch.drop_columns("tokens").to_pylist()):
-                passages = own.get("known") or _passages_of(streams.run(row).view("<i4")[:-1], own, vocabulary)
+                passages = own.get("known") or _passages_of(streams.run(row).view("<i4")[:-1], own, vocabulary, room)
                 yield from (own | passage for passage in passages)
 
     partitions = context.sizing.partitions(context.counts("tokenize")["tokens"], _TOKENS_PER_TASK)
@@ -58,8 +59,14 @@ def _cut(context: Context) -> DataFrame:
     return numbered.select(*PASSAGES.names)
 
 
-def _passages_of(tokens: Array, document: dict[str, Any], vocabulary: Vocabulary) -> Iterator[dict[str, Any]]:
-    state = {name: document[name] for name in ("lead", "page", "is_code")}
+def _room(config: Config) -> int:
+    return config.states.chunk_tokens if config.kind == "states" else PASSAGE_TOKENS
+
+
+def _passages_of(
+    tokens: Array, document: dict[str, Any], vocabulary: Vocabulary, room: int
+) -> Iterator[dict[str, Any]]:
+    state = {name: document[name] for name in ("lead", "page", "is_code")} | {"room": room}
     cuts = Cutter(tokens, vocabulary.spellings(), lambda text: vocabulary.encode([text]).values[:-1], **state)
     for place, (own, sentences, section, page) in enumerate(cuts):
         labels = section, page, document["url"] or None, "" if place else document["description"], place
@@ -91,7 +98,7 @@ STAGE = Stage(
     name="passages",
     version=6,
     inputs=("ingest", "tokenize"),
-    cache_key=lambda build: build.vocabulary.info.fingerprint,
+    cache_key=lambda build: (build.vocabulary.info.fingerprint, _room(build.config)),
     enabled=lambda config: config.recall.enabled,
     steps=("cutting passages", _NUMBERING),
     run=_cut,

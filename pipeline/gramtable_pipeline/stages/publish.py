@@ -9,6 +9,7 @@ from gramtable_pipeline.store.work import Output
 from gramtable_schemas.manifest import Manifest
 
 _SEARCH = ("passages", "postings", "dense")
+_BY_PASSAGE = (*_SEARCH, "states")
 
 
 @dataclass(frozen=True)
@@ -45,11 +46,11 @@ def _write_update(context: Context) -> Manifest:
         raise Skip("the model has changed, so the old table serves until the new one is complete")
     with context.build.for_executors(folder := context.build.publisher.new_generation()):
         writer, files = write.Writer(context, folder), old.all_files()
-        kept = [origin for origin in dict.fromkeys(old.origins.values()) if origin.partition("-")[0] not in _SEARCH]
+        kept = [origin for origin in dict.fromkeys(old.origins.values()) if origin.partition("-")[0] not in _BY_PASSAGE]
         if not all(writer.inherit(origin, trusted=files) for origin in kept):
             raise Skip("the old table is damaged")
         writer.write(context.gathered)
-    counts = {name: own for name, own in old.counts.items() if name not in _SEARCH}
+    counts = {name: own for name, own in old.counts.items() if name not in _BY_PASSAGE}
     return writer.listed_in(old, counts | {name: context.counts(name) for name in context.gathered})
 
 

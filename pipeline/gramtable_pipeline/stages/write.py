@@ -15,7 +15,7 @@ from pyspark.sql import functions as F
 from gramtable.storage.locations import Location
 from gramtable_pipeline.models.versions import tokenizer_origin, version_of
 from gramtable_pipeline.spark.frames import ragged, write_shards, written_parts
-from gramtable_pipeline.stages import calibrate, neighbors, scorer, select
+from gramtable_pipeline.stages import calibrate, neighbors, scorer, select, states
 from gramtable_pipeline.stages.phrase_shards import write_keys, write_phrases
 from gramtable_pipeline.stages.sinks import NewGeneration
 from gramtable_pipeline.stages.stage import Build, Context, Stage
@@ -83,6 +83,7 @@ class Writer:
             index=replace(manifest.index, shards=self.parts["index"]),
             neighbors=self.parts.get("neighbors", ()),
             origins=self.origins,
+            states=states.format_of(self._context.build),
             counts=counts,
             retrieval=_retrieval(counts, self._context.config.embed.encoder) if "passages" in self.parts else None,
         )
@@ -99,7 +100,7 @@ def _write(context: Context) -> Manifest:
 
 def write_generation(context: Context, folder: Location) -> Manifest:
     writer, config = Writer(context, folder), context.config
-    writer.write(("rank", "embed", "select", *context.gathered))
+    writer.write(("rank", "embed", "select", "states", *context.gathered))
     writer.write_tokenizer()
     settings = fingerprint(context.external, config.mine, config.rank, config.embed, config.ingest.held_out)
     baseline = baseline_for(writer.published, settings, context.counts("select")["token_counts"])
@@ -111,7 +112,7 @@ def write_generation(context: Context, folder: Location) -> Manifest:
 def described(context: Context, writer: Writer) -> Manifest:
     """Makes the manifest of a generation whose parts all come from the stage's inputs."""
     config, vocabulary = context.config, context.vocabulary
-    names = [name for name in ("rank", "embed", *context.gathered) if name in context.inputs]
+    names = [name for name in ("rank", "embed", "states", *context.gathered) if name in context.inputs]
     counts = select.corpus_counts(context.inputs) | {name: context.counts(name) for name in names}
     rows = vector_format_of(config.embed.dtype, counts["embed"]["layout"]["row_bytes"]) if "embed" in counts else None
     longest = max(map(int, counts["rank"]["by_length"]))
@@ -186,7 +187,7 @@ def _fitting(build: Build) -> list[Any]:
     return [calibrate.STAGE.version, scorer.STAGE.version, model, version_of(model), languages]
 
 
-_WRITERS = {"rank": _write_phrases, "embed": _write_vectors, "select": _write_held_out}
+_WRITERS = {"rank": _write_phrases, "embed": _write_vectors, "select": _write_held_out, "states": states.write_store}
 
 STAGE = Stage(
     name="write",
@@ -197,4 +198,7 @@ STAGE = Stage(
     steps=("writing shards",),
     run=_write,
     output=NewGeneration(sections=("ingest", "mine", "rank", "embed")),
+)
+WITH_STATES = replace(
+    STAGE, inputs=("ingest", "select", "rank", "states"), output=NewGeneration(("ingest", "mine", "rank", "states"))
 )

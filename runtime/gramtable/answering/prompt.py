@@ -22,7 +22,7 @@ _ROLE = re.compile(r"^([#* ]{0,8}(?:system|user|human|assistant|instruction|resp
 def opening_for(passages: Sequence[Passage], special_tokens: Collection[str]) -> str:
     """Returns what goes before the user's own text."""
     texts = ("\n".join(filter(None, (_heading(passage), _body(passage)))) for passage in passages)
-    return _as_text("\n\n".join(texts), special_tokens) + f"\n\n{INSTRUCTION}"
+    return as_text("\n\n".join(texts), special_tokens) + f"\n\n{INSTRUCTION}"
 
 
 def _heading(passage: Passage) -> str:
@@ -42,7 +42,7 @@ def _rendered(text: bytes) -> Iterator[str]:
     yield plain(text[done:].decode())
 
 
-def _as_text(text: str, special_tokens: Collection[str]) -> str:
+def as_text(text: str, special_tokens: Collection[str]) -> str:
     """Puts a space into each special token and role marker, so that no template or tokenizer takes it for one."""
     text = _ROLE.sub(r"\1 ", _SPECIAL_START.sub(r"\g<0> ", text))
     for token in special_tokens:

@@ -15,6 +15,7 @@ from gramtable.engines.attachment import Attachment
 from gramtable.engines.sampling import Sampling, plain_messages, prompt_of, sampling_of
 from gramtable.engines.writer import CHAT, USUAL_REPLY_TOKENS, Json, Refusal, Request, choice, envelope, usage
 from gramtable.phrases.table import Table
+from gramtable.retrieval.passages import Passage
 from gramtable_schemas.errors import Error
 
 _DRAFTS_ALONE = ("drafting", "back_off")
@@ -32,8 +33,16 @@ class LocalModel(Protocol):
 
     def text_of(self, tokens: list[int]) -> str: ...
 
-    def generate(self, prompt: list[int], most: int, sampling: Sampling, emit: Callable[[int], None]) -> None:
-        """Emits each new token but the one that ends the text. An exception from `emit` stops it."""
+    def follow(self, table: Table) -> None:
+        """Turns to a table's stored states, if it can use them."""
+
+    def generate(
+        self, prompt: list[int], most: int, sampling: Sampling, emit: Callable[[int], None], passage: Passage | None
+    ) -> None:
+        """Emits each new token but the one that ends the text. An exception from `emit` stops it.
+
+        `passage` is the first in the prompt.
+        """
 
 
 class Attaching(NamedTuple):
@@ -86,6 +95,7 @@ class LocalWriter:
             return nullcontext()
         if table is not self._table:
             self._table, self._attachments = table, {}
+            self._model.follow(table)
         chosen = self._attaching.methods
         if (methods := tuple(chosen) if chosen else _DRAFTS_ALONE if route == CHAT else None) not in self._attachments:
             try:
@@ -109,7 +119,7 @@ class LocalWriter:
                 own = sampling if sampling.seed is None else sampling._replace(seed=sampling.seed + index)
                 lead = [] if request.route == CHAT else prompt[-_LEAD_TOKENS:]
                 with _choice(index, self._model, lead, most, sampling.stop, send) as emit:
-                    self._model.generate(prompt, most, own, emit)
+                    self._model.generate(prompt, most, own, emit, request.passage)
 
     async def _pieces(self, request: Request, counts: Json) -> AsyncGenerator[_Piece]:
         """Yields the reply as the model's thread writes it, and puts its usage in `counts`."""

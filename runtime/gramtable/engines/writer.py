@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 from gramtable.answering.messages import Message
 from gramtable.phrases.table import Table
+from gramtable.retrieval.passages import Passage
 from gramtable_schemas.errors import Error
 
 Json = dict[str, Any]
@@ -29,6 +30,7 @@ class Request:
     route: str
     body: Json
     table: Table | None  # None where the request has turned it off
+    passage: Passage | None = None  # the best of those in its messages
 
     @property
     def most_tokens(self) -> int | None:

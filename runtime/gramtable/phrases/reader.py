@@ -25,7 +25,7 @@ from gramtable_schemas.phrases import FRAME_PHRASES, Phrase, PhraseColumns, deco
 from gramtable_schemas.rows import decode_vectors
 
 _PHRASES_AT_ONCE = 32 * FRAME_PHRASES
-_UNRANKED = ("phrases", "passages", "postings", "passage_vectors")
+_UNRANKED = ("phrases", "passages", "postings", "passage_vectors", "states")
 _QUICKLY_MIGRATED = 10_000  # passages
 _INDEX_SHARE = 4  # the index may take one part in this many of the DRAM budget
 

@@ -1,7 +1,8 @@
 """Reads a table's passages."""
 
+import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -77,6 +78,12 @@ class PassageReader:
     def records(self, numbers: Array) -> list[PassageRecord]:
         return [decode_passage(record, self._vocab_size) for record in self._store.read(numbers, self.tiers).to_bytes()]
 
+    def number_of(self, passage_id: str) -> int | None:
+        if not re.fullmatch("[0-9a-f]{16}", passage_id):
+            return None
+        numbers = self.index.postings(self.index.terms([key := int(passage_id, 16)])[0], range(self.count))[0][:1]
+        return next((int(numbers[0]) for own in self.records(numbers) if own.key == key), None)
+
     def under(self, prefix: str | None) -> range:
         """Finds the passages whose source starts with a prefix."""
         numbers = range(self.count)
@@ -90,7 +97,11 @@ class PassageReader:
         return numbers[first : bisect_right(numbers, prefix, first, key=start_of_source)]
 
     def passage(self, record: PassageRecord, score: float) -> Passage:
-        text, tokens = spell(record.tokens, self.spellings).strip(), record.tokens[record.tokens != BOUNDARY]
-        source, document, title, section, page, url, *_ = record.origin
-        where = source, document, title, f"{record.key:016x}", tuple(section), page, url
-        return Passage(text, tuple(tokens.tolist()), score, *where)
+        return passage_of(record, self.spellings, score)
+
+
+def passage_of(record: PassageRecord, spellings: Sequence[bytes], score: float = 0) -> Passage:
+    text, tokens = spell(record.tokens, spellings).strip(), record.tokens[record.tokens != BOUNDARY]
+    source, document, title, section, page, url, *_ = record.origin
+    where = source, document, title, f"{record.key:016x}", tuple(section), page, url
+    return Passage(text, tuple(tokens.tolist()), score, *where)

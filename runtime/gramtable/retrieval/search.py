@@ -1,7 +1,6 @@
 """Searches passages by words, by meaning, by both, or by both and then a cross-encoder."""
 
-import re
-from collections.abc import Set
+from collections.abc import Callable, Set
 from functools import cached_property, partial
 from numbers import Integral
 from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
@@ -47,6 +46,7 @@ class Searcher:
     def __init__(self, reader: PassageReader, models: SearchModels) -> None:
         self._reader, self._table = reader, reader.generation.folder.parent
         self._models, self.analyzer, self.has_vectors = models, reader.analyzer, reader.retrieval.vectors is not None
+        self.prefetch: Callable[[int], None] | None = None  # is given the likeliest passage before the reranker runs
         self._encoder_name, self._reranker_name = (
             models.encoder or reader.retrieval.encoder,
             models.reranker or RERANKER,
@@ -130,11 +130,8 @@ class Searcher:
         return vector + _CONTEXT_WEIGHT * self._encoder.vector(context) if context else vector
 
     def fetch(self, passage_id: str) -> Passage | None:
-        if not re.fullmatch("[0-9a-f]{16}", passage_id):
-            return None
-        index, key = self._reader.index, int(passage_id, 16)
-        numbers, _ = index.postings(index.terms([key])[0], range(index.count))
-        return next((self._reader.passage(own, 0) for own in self._reader.records(numbers[:1]) if own.key == key), None)
+        number = self._reader.number_of(passage_id)
+        return None if number is None else self._reader.passage(self._reader.records(np.array([number]))[0], 0)
 
     def keys_in(self, passage: Passage) -> set[int]:
         return set(self.analyzer.keys(" ".join([passage.title, *passage.section, passage.text])))
@@ -175,6 +172,8 @@ class Searcher:
         if not (hits := without_crowding(self._reader, ranking, keys, max(k, _RERANKED))):
             return []
         behind = np.maximum.accumulate([1 - hit.score / (hits[0].score or 1) for hit in hits])
+        if self.prefetch:
+            self.prefetch(hits[0].number)
         contenders = hits[: np.count_nonzero(behind[:_RERANKED] <= _MOST_BEHIND)] or hits[:1]
         logits = self._reranker.logits(text, [hit.record.rendered(self._reader.spellings) for hit in contenders])
         scores = np.append(logits, [logits.min(initial=_UNREAD_LOGIT)] * (len(hits) - len(logits)))

@@ -88,7 +88,8 @@ class Assistant:
         grounding = await asyncio.to_thread(
             ground, searcher_of(table), own["messages"], options.k, options.under, fits, self._strict, special
         )
-        return replace(request, body=own | {"messages": grounding.messages}), grounding
+        best = next(iter(grounding.sources), None)
+        return replace(request, body=own | {"messages": grounding.messages}, passage=best), grounding
 
 
 def _options_in(body: Json) -> Options:

@@ -10,21 +10,27 @@ from typing import Any, Self
 import numpy as np
 import torch
 
+from gramtable.pretrained.causal import causal_model
 from gramtable.pretrained.encoder import check_same_encoder, checked_text, key_vectors, load_encoder, query_vector
+from gramtable.pretrained.loading import auto_tokenizer
+from gramtable.pretrained.models import context_length
 from gramtable.pretrained.tokenizer import load_tokenizer, plain_backend, start_tokens, tokenizer_checksum
 from gramtable.states import routing
+from gramtable.states.attention import record_after
 from gramtable.states.binding import check_bound, format_for
 from gramtable.states.injection import Chunk, Injecting, Origin
 from gramtable.states.journal import Interaction, Journal, Settings, Snapshot
-from gramtable.states.running import read, recurrent_model
+from gramtable.states.prompts import Prompter
+from gramtable.states.recurrent import is_recurrent, read
 from gramtable.storage.sizes import check_count
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.errors import Error
-from gramtable_schemas.states import State, decode_state, encode_state
+from gramtable_schemas.states import State, decode_state, encode_state, split_tokens
 
 _TOKENS_AT_ONCE = 512
 _KEY_TOKENS = 128  # encoders cut longer texts short
 _NEGLIGIBLE = 2.0**-30  # a weight that float32 can't show
+_BLANK_LINE = "\n\n"
 _PROBE = "Where did I leave the keys on Monday?"
 
 
@@ -46,19 +52,24 @@ class ConversationMemory(Injecting):
         layers: int | str | None = None,
         domains: Mapping[str, Sequence[str]] | None = None,
     ) -> None:
-        self._path, self._model = Path(path).expanduser(), recurrent_model(model)
+        self._path, self._model = Path(path).expanduser(), causal_model(model)
         name = self._model.name_or_path
         if tokenizer is None and not name:
             raise Error("This model has no name to load its tokenizer by. Pass tokenizer=.")
         self._tokenizer = load_tokenizer(name) if tokenizer is None else plain_backend(tokenizer, name)
+        self._is_recurrent = is_recurrent(self._model.config)
+        if not self._is_recurrent and keep not in (None, 1):
+            raise Error("An attention model's last state holds all the earlier ones. Leave out keep.")
         asked = {"keep": keep, "episodes": episodes, "alpha": alpha, "clusters": clusters}
         given = {key: _checked(key, value) for key, value in asked.items() if value is not None}
         examples = routing.checked_domains(routing.DOMAINS if domains is None else domains)
         layers = None if layers is None else _checked("layers", layers) or self._model.config.num_hidden_layers
 
         def first_settings() -> Settings:
-            state_format = format_for(self._model, dtype or "float32", layers)
-            settings = Settings(state_format, tokenizer_checksum(self._tokenizer), **given)
+            templated = None if self._is_recurrent else tokenizer or auto_tokenizer(name)
+            state_format = format_for(self._model, dtype or "auto", layers, templated)
+            defaults = {} if self._is_recurrent else {"episodes": 0}  # it has nothing else to remember by
+            settings = Settings(state_format, tokenizer_checksum(self._tokenizer), **defaults | given)
             place = str(Path(encoder).resolve() if encoder and Path(encoder).is_dir() else encoder or settings.encoder)
             prototypes = routing.prototypes_of(load_encoder(place), examples)
             probe = tuple(key_vectors(load_encoder(place), [_PROBE])[0].tolist())
@@ -75,6 +86,7 @@ class ConversationMemory(Injecting):
             check_bound(self._model, settings.states, self._path)
             if tokenizer_checksum(self._tokenizer) != settings.tokenizer:
                 raise Error(f"{self._path} was created with another tokenizer. Pass that one as tokenizer=.")
+            self._prompter = Prompter(self._tokenizer.to_str(), settings.states)
             self._encoder = load_encoder(str(encoder or settings.encoder))
             (probe,) = key_vectors(self._encoder, [_PROBE])
             cosine = probe @ settings.probe if len(probe) == len(settings.probe) else 0
@@ -89,7 +101,8 @@ class ConversationMemory(Injecting):
         tokens = (
             start_tokens(self._tokenizer) + self._tokenizer.encode(checked_text(text), add_special_tokens=False).ids
         )
-        key, snapshots = self._key(tokens), list(self._snapshots(tokens))
+        key = self._key(tokens)
+        snapshots = list(self._snapshots(tokens)) if self._is_recurrent else [self._episode(text, len(tokens), key)]
         journal, domain = self._journal, routing.domain_of(key, self._settings.prototypes)
 
         def store() -> Interaction:
@@ -105,8 +118,11 @@ class ConversationMemory(Injecting):
         """Returns the consolidated state of the sub-cluster nearest the question, or nothing if the store is empty.
 
         The time doesn't depend on the length of the history. The chunk has no text, being a blend of many. Its ID is
-        minus the sub-cluster's, so that `forget` can't take it for an interaction's.
+        minus the sub-cluster's, so that `forget` can't take it for an interaction's. An attention model's states
+        can't be blended, so it gets the nearest interaction.
         """
+        if not self._is_recurrent:
+            return self.search(question)
         journal, key = self._journal, query_vector(self._encoder, question)
 
         def consolidated() -> list[Chunk]:
@@ -117,20 +133,28 @@ class ConversationMemory(Injecting):
         return journal.read(consolidated)
 
     def search(self, question: str, k: int = 1) -> list[Chunk]:
-        """Returns the nearest exact states that the question's sub-cluster has kept, under their interactions' IDs."""
+        """Returns the nearest exact states that the question's sub-cluster has kept, under their interactions' IDs.
+
+        An attention model has no consolidated state to fall back on, so all sub-clusters are searched for it.
+        """
         check_count("k", k)
         journal, key = self._journal, query_vector(self._encoder, question)
 
         def nearest() -> list[Chunk]:
-            cluster = self._route(key)
-            kept = journal.kept_keys(cluster.id) if cluster else []
-            scored = [(float(own @ key), number, length) for number, length, own in kept]
-            return [
-                self._chunk(number, journal.tokens(number)[:length], score, journal.kept_state(number, length))
-                for score, number, length in sorted(scored, reverse=True)[:k]
-            ]
+            clusters = filter(None, [self._route(key)]) if self._is_recurrent else self._clusters()
+            kept = (row for cluster in clusters for row in journal.kept_keys(cluster.id))
+            scored = sorted(((float(own @ key), number, length) for number, length, own in kept), reverse=True)[:k]
+            return [self._kept_chunk(*found, is_first=not place) for place, found in enumerate(scored)]
 
         return journal.read(nearest)
+
+    def _kept_chunk(self, score: float, number: int, length: int, is_first: bool) -> Chunk:
+        row = self._journal.kept_state(number, length)
+        if self._is_recurrent:
+            return self._chunk(number, self._journal.tokens(number)[:length], score, row)
+        text = self._journal.interactions(number)[0].text
+        tokens = split_tokens(row)[0] if is_first else self._prompter.later(text + _BLANK_LINE)
+        return Chunk(number, text, tokens, score, Origin(self._path, self._settings.states, lambda: row))
 
     def forget(self, *interactions: Interaction | int) -> None:
         """Erases them, and consolidates their sub-clusters again from the other interactions. It is all or nothing."""
@@ -153,7 +177,7 @@ class ConversationMemory(Injecting):
             horizon = math.ceil(math.log(_NEGLIGIBLE, 1 - alpha)) if alpha < 1 else 1
             for member in list(members)[-horizon:]:
                 again = (snapshot.state for snapshot in self._snapshots(journal.tokens(member)))
-                state = self._blend(state, journal.kept_states(member) or list(again))
+                state = self._blend(state, (journal.kept_states(member) or list(again)) if self._is_recurrent else [])
             assert state is not None
             journal.put_cluster(number, domain, np.sum(list(members.values()), axis=0), state)
 
@@ -186,8 +210,19 @@ class ConversationMemory(Injecting):
             yield Snapshot(stop, self._key(lead_up), encode_state(state, state_format))
             done = stop
 
+    def _episode(self, text: str, length: int, key: Array) -> Snapshot:
+        """Has an attention model read an interaction, as the start of a prompt."""
+        tokens = self._prompter.first(text + _BLANK_LINE)
+        if context_length(self._model, len(tokens) + 1) <= len(tokens):
+            raise Error(f"The interaction has {len(tokens):,} tokens, more than the model can read. Add it in parts.")
+        if not (record := record_after(self._model, tokens, self._settings.states)):
+            raise Error(f"The model reached a state that {self._settings.states.dtype} can't hold. Use float32.")
+        return Snapshot(length, key, np.frombuffer(record, np.uint8))
+
     def _blend(self, before: Array | None, kept: list[Array]) -> Array:
         """Updates the moving average, in float32, with the mean of an interaction's states as its new term."""
+        if not self._is_recurrent:
+            return np.empty(0, np.uint8)
         new: Array = np.asarray(sum(row.view(self._settings.states.dtype).astype(np.float32) for row in kept))
         new /= len(kept)
         if before is not None:

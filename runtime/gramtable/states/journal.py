@@ -14,20 +14,17 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
-
 from gramtable_schemas import typed
 from gramtable_schemas.arrays import Array
-from gramtable_schemas.checksums import checksum
+from gramtable_schemas.checksums import sealed, unsealed
 from gramtable_schemas.errors import CorruptTable, Error
-from gramtable_schemas.states import StateFormat, decode_chunk, encode_chunk
+from gramtable_schemas.states import StateFormat, decode_chunk, with_tokens
 
 Result = TypeVar("Result")
 
 FILE_NAME = "conversations.sqlite"
 VERSION = 1
 _WAIT_SECONDS = 600  # forgetting may have to read many interactions again
-_CHECKSUM_BYTES = 16
 _TABLES = (
     "CREATE TABLE settings (json BLOB)",
     "CREATE TABLE clusters (id INTEGER PRIMARY KEY AUTOINCREMENT, domain TEXT, keys BLOB, state BLOB)",
@@ -99,7 +96,7 @@ class Journal:
             if not run("SELECT * FROM sqlite_master").fetchall():
                 for statement in (*_TABLES, f"PRAGMA user_version = {VERSION}"):
                     run(statement)
-                run("INSERT INTO settings VALUES (?)", [_sealed(json.dumps(asdict(first_settings())).encode())])
+                run("INSERT INTO settings VALUES (?)", [sealed(json.dumps(asdict(first_settings())).encode())])
             if (version := run("PRAGMA user_version").fetchone()[0]) > VERSION:
                 raise Error(f"{self._path} has version {version}, newer than this release reads. Upgrade gramtable.")
             return typed.load(Settings, json.loads(self._one("SELECT json FROM settings").tobytes()))
@@ -145,7 +142,7 @@ class Journal:
         return self._one("SELECT state FROM clusters WHERE id = ?", cluster)
 
     def put_cluster(self, cluster: int | None, domain: str, keys: Array, state: Array) -> int:
-        values = [cluster, domain, _sealed(keys), _sealed(state)]
+        values = [cluster, domain, sealed(keys), sealed(state)]
         return self._database.execute("REPLACE INTO clusters VALUES (?, ?, ?, ?)", values).lastrowid or 0
 
     def remove_cluster(self, cluster: int) -> None:
@@ -156,16 +153,14 @@ class Journal:
         run, cluster, chunk = (
             self._database.execute,
             interaction.cluster,
-            encode_chunk(np.array(tokens), interaction.text),
+            with_tokens(tokens, interaction.text.encode()),
         )
-        number = run(
-            "INSERT INTO interactions VALUES (NULL, ?, ?, ?)", [cluster, _sealed(key), _sealed(chunk)]
-        ).lastrowid
+        number = run("INSERT INTO interactions VALUES (NULL, ?, ?, ?)", [cluster, sealed(key), sealed(chunk)]).lastrowid
         if episodes := self.settings.episodes:
             latest = "SELECT id FROM interactions WHERE cluster = ?1 ORDER BY id DESC LIMIT ?2"
             run(f"DELETE FROM kept WHERE cluster = ?1 AND interaction NOT IN ({latest})", [cluster, episodes])
         for length, own, state in kept:
-            run("INSERT INTO kept VALUES (?, ?, ?, ?, ?)", [number, length, cluster, _sealed(own), _sealed(state)])
+            run("INSERT INTO kept VALUES (?, ?, ?, ?, ?)", [number, length, cluster, sealed(own), sealed(state)])
         return replace(interaction, id=number or 0)
 
     def find(self, wanted: Interaction | int) -> Interaction:
@@ -218,17 +213,11 @@ class Journal:
     def _one(self, query: str, *values: int) -> Array:
         return self._opened((self._database.execute(query, values).fetchone() or [None])[0])
 
-    def _opened(self, sealed: object) -> Array:
+    def _opened(self, record: object) -> Array:
         """Checks a record's checksum, as SQLite has none of its own, and returns its data."""
-        if isinstance(sealed, bytes):
-            data = np.frombuffer(sealed, np.uint8)[_CHECKSUM_BYTES:]
-            if checksum(data).encode() == sealed[:_CHECKSUM_BYTES]:
-                return data.copy()
+        if isinstance(record, bytes) and (data := unsealed(record)) is not None:
+            return data.copy()
         raise self._damaged("a record is missing, or its checksum does not match")
 
     def _damaged(self, problem: str) -> CorruptTable:
         return CorruptTable(f"{self._path} is damaged: {problem}. Restore it from a copy.")
-
-
-def _sealed(data: Array | bytes) -> bytes:
-    return b"".join([checksum(data).encode(), data if isinstance(data, bytes) else data.data])

@@ -40,7 +40,7 @@ class TableReader(ABC):
         self.device_tiers: dict[Any, Any] = {}  # by device; `device_tier` fills it
         with ExitStack() as opened:
             opened.callback(self.generation.close)
-            if (kind := self.generation.manifest.kind) != self.kind:
+            if (kind := "phrases" if self.generation.manifest.index else self.generation.manifest.kind) != self.kind:
                 remedy = f"Open it with {_OPENED_BY[kind]}." if kind in _OPENED_BY else "Upgrade gramtable."
                 raise Error(f"{path} is a table of {kind}, and this needs a table of {self.kind}. {remedy}")
             self.manifest = self._migrated()

@@ -67,7 +67,12 @@ class LlamaModel:
     def text_of(self, tokens: list[int]) -> str:
         return str(self.model.detokenize(tokens).decode(errors="replace"))
 
-    def generate(self, prompt: list[int], most: int, sampling: Sampling, emit: Callable[[int], None]) -> None:
+    def follow(self, table: object) -> None:
+        """Does nothing: llama.cpp reads each passage, because its saved states are tied to its build."""
+
+    def generate(
+        self, prompt: list[int], most: int, sampling: Sampling, emit: Callable[[int], None], passage: object
+    ) -> None:
         self.model.set_seed(random.randrange(_SEEDS) if sampling.seed is None else sampling.seed % _SEEDS)
         options = {"temp": sampling.temperature, "top_p": sampling.top_p, "top_k": sampling.top_k, "min_p": 0}
         with closing(self.model.generate(prompt, repeat_penalty=1, **options)) as tokens:

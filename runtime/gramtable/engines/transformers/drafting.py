@@ -16,6 +16,7 @@ from gramtable.engines.attachment import overridden
 from gramtable.engines.transformers.architecture import device_of
 from gramtable.engines.transformers.hooks import Hooks
 from gramtable.engines.transformers.setup import Setup
+from gramtable.states.attention import PrefixCache
 
 # Estimates of what a draft adds to a step, and of what each of its tokens adds.
 _COST, _COST_ON_CPU, _MOST_COST_ON_CPU = (0.1, 0.005), (0.15, 0.06), (0.5, 0.06)
@@ -86,6 +87,7 @@ class Drafting(Method):
     def hook_into(self, hooks: Hooks) -> None:
         model, call, drafter = self._model, self._call, Drafter(self._memory)
         bare_generate, bare_candidates = model.generate, model._get_candidate_generator
+        bare_inputs = model.prepare_inputs_for_generation
 
         @functools.wraps(bare_generate)
         def generate(*args: Any, **kwargs: Any) -> Any:
@@ -105,7 +107,18 @@ class Drafting(Method):
             pacer = Pacer(*_MOST_COST_ON_CPU if self._is_on_cpu else _COST)
             return _Candidates(drafter, pacer, config.max_length, is_timed=False)
 
-        hooks.enter(overridden(model, generate=generate, _get_candidate_generator=candidates))
+        @functools.wraps(bare_inputs)
+        def inputs(input_ids: torch.Tensor, **kwargs: Any) -> Any:
+            """Assisted decoding takes its cache to be empty at first, and would feed it the whole prompt."""
+            if isinstance(cache := kwargs.get("cache"), PrefixCache) and not kwargs.get("next_sequence_length"):
+                kwargs["next_sequence_length"] = input_ids.shape[1] - cache.get_seq_length()
+            return bare_inputs(input_ids, **kwargs)
+
+        hooks.enter(
+            overridden(
+                model, generate=generate, _get_candidate_generator=candidates, prepare_inputs_for_generation=inputs
+            )
+        )
 
 
 def _can_draft(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
@@ -120,6 +133,6 @@ def _can_draft(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> boo
 
     def asked(name: str) -> Any:
         values = [kwargs.get(name), *(getattr(config, name, None) for config in configs)]
-        return next((value for value in values if value is not None), None)
+        return next((value for value in values if not isinstance(value, PrefixCache | None)), None)
 
     return all(asked(name) in (None, plain) for name, plain in _PLAIN.items())

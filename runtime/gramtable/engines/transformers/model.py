@@ -9,8 +9,11 @@ import torch
 from gramtable.answering.messages import Message
 from gramtable.engines.sampling import Sampling
 from gramtable.engines.transformers.architecture import stop_tokens_of
+from gramtable.engines.transformers.states import PassageStates
+from gramtable.phrases.table import Table
 from gramtable.pretrained.loading import auto_tokenizer
 from gramtable.pretrained.models import check_chat_template, context_length
+from gramtable.retrieval.passages import Passage
 
 _LONGEST_CONTEXT = 1 << 20
 _GREEDY_TEMPERATURE = 1e-5  # dividing by less would overflow
@@ -31,7 +34,8 @@ class _Streamer:
 
 
 class TransformersModel:
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, state_cache: int = 0) -> None:
+        self._states = PassageStates(model, state_cache)
         self.model, self.context, self._lock = model, context_length(model, _LONGEST_CONTEXT), threading.Lock()
         self._tokenizer = auto_tokenizer(model.name_or_path)
         added = self._tokenizer.added_tokens_decoder.values()
@@ -49,10 +53,17 @@ class TransformersModel:
         with self._lock:
             return str(self._tokenizer.decode(tokens, skip_special_tokens=True))
 
-    def generate(self, prompt: list[int], most: int, sampling: Sampling, emit: Callable[[int], None]) -> None:
+    def follow(self, table: Table) -> None:
+        self._states.follow(table)
+
+    def generate(
+        self, prompt: list[int], most: int, sampling: Sampling, emit: Callable[[int], None], passage: Passage | None
+    ) -> None:
         options: dict[str, Any] = {"do_sample": sampling.temperature > _GREEDY_TEMPERATURE and sampling.top_p > 0}
         if options["do_sample"]:
             options |= {"temperature": float(sampling.temperature), "top_p": sampling.top_p, "top_k": sampling.top_k}
             torch.manual_seed(torch.seed() if sampling.seed is None else sampling.seed)
         ids, streamer = torch.tensor([prompt], device=self.model.device), _Streamer(emit, stop_tokens_of(self.model))
-        self.model.generate(ids, attention_mask=torch.ones_like(ids), max_new_tokens=most, streamer=streamer, **options)
+        options |= {"attention_mask": torch.ones_like(ids), "max_new_tokens": most, "streamer": streamer}
+        with self._states.starting(prompt, passage) as cache:
+            self.model.generate(ids, **options, **({"cache": cache} if cache else {}))

@@ -1,4 +1,4 @@
-"""A table of states: its chunks, their keys and their states."""
+"""A table of states in format 1, which has chunks and keys of its own in place of passages."""
 
 from contextlib import ExitStack
 from functools import cached_property

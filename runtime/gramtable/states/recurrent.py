@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from transformers import DynamicCache
 
-from gramtable.pretrained.causal import causal_model
 from gramtable_schemas.errors import Error
 from gramtable_schemas.states import State
 
@@ -17,29 +16,16 @@ _TABLES = ("_modules", "_forward_hooks", "_forward_pre_hooks")
 _LEAST_CHUNK = 16  # that Mamba2's GPU kernel scans
 
 
-def check_recurrent(config: Any, name: str) -> None:
-    if config.model_type in _SUPPORTED:
-        if not hasattr(DynamicCache, "get_recurrent_states_to_keep"):
-            raise Error("Recurrent states need a newer transformers. Install 5.27 or later.")
-        return
-    if getattr(config.get_text_config(), "num_attention_heads", None) and config.model_type != "rwkv":
-        raise Error(
-            f"'{name}' has attention layers. They keep keys and values for every token, tied to its position, so no "
-            "state of a fixed size stands for a text. Use a Mamba, Mamba2 or FalconMamba model, or a table of phrases."
-        )
-    raise Error(f"'{name}' is a {config.model_type} model. States work with these: {', '.join(_SUPPORTED)}.")
-
-
-def recurrent_model(model: Any) -> Any:
-    model = causal_model(model)
-    check_recurrent(model.config, model.name_or_path or type(model).__name__)
-    if "forward" in vars(model) or "forward" in vars(model.backbone):
-        raise Error("This model's forward has been replaced. Load it on one device, and with no table attached.")
-    return model
+def is_recurrent(config: Any) -> bool:
+    if config.model_type in _SUPPORTED and not hasattr(DynamicCache, "get_recurrent_states_to_keep"):
+        raise Error("Recurrent states need a newer transformers. Install 5.27 or later.")
+    return config.model_type in _SUPPORTED
 
 
 def starting_from(model: Any, state: State | None) -> Any:
     """Returns a model with the same weights whose sequences begin in `state`. Threads can share the original."""
+    if "forward" in vars(model) or "forward" in vars(model.backbone):
+        raise Error("This model's forward has been replaced. Load it on one device, and with no table attached.")
     twin, backbone = _shallow(model), _shallow(model.backbone)
     blocks = [_shallow(block) for block in backbone.layers]
     for block in blocks:

@@ -1,0 +1,1 @@
+"""What stored states save, and what they cost."""

@@ -1,0 +1,90 @@
+"""Starts a grounded reply from its best passage's stored keys and values, and stores those that had to be read."""
+
+import os
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+
+from gramtable.answering.prompt import INSTRUCTION
+from gramtable.engines.transformers.history import remember
+from gramtable.phrases.table import Table, searcher_of
+from gramtable.retrieval.passages import Passage
+from gramtable.states.attention import PrefixCache
+from gramtable.states.binding import check_bound
+from gramtable.states.store import StateStore
+from gramtable.storage.handle import reader_of
+from gramtable_schemas.errors import Error
+
+_PROBED_TOKENS = 128
+_LOADS_REMEMBERED = 8
+
+
+class PassageStates:
+    """`budget` is the disk that the states which it adds may take."""
+
+    def __init__(self, model: Any, budget: int) -> None:
+        self._model, self._budget = model, budget
+        self._table: Table | None = None
+        self._store: StateStore | None = None
+        self._loading: list[float] = []  # the latest loads' seconds for each token
+        self._reading = float("inf")  # and the model's, once that has been measured
+
+    def follow(self, table: Table) -> None:
+        """Turns to a table's states, if it has any of this model."""
+        if table is self._table:
+            return
+        self._table, self._store, self._loading = table, None, []
+        if not (state_format := reader_of(table).manifest.states) or not state_format.key_shape:
+            return
+        try:
+            check_bound(self._model, state_format, "The table")
+        except (Error, RuntimeError):  # torch's, for weights that are quantized or offloaded
+            remedy = "Build it with this one as --set model=, and don't quantize that."
+            warnings.warn(
+                f"The model reads each passage, because the states are of {state_format.model}. {remedy}", stacklevel=1
+            )
+            return
+        self._store = StateStore(reader_of(table), state_format)
+        searcher_of(table).prefetch = self._store.prefetch
+
+    @contextmanager
+    def starting(self, prompt: list[int], passage: Passage | None) -> Iterator[PrefixCache | None]:
+        """Yields the cache to generate with, unless the prompt begins otherwise than the passage's state."""
+        store = self._store
+        if not (store and passage and (shared := _shared_with(prompt, store, passage))):
+            yield None
+            return
+        cache, started = PrefixCache(self._model, store.format, shared), time.perf_counter()
+        pays = len(self._loading) < _LOADS_REMEMBERED or min(self._loading) < self._reading
+        if pays and (record := store.record_of(passage)) is not None:
+            cache.load(record)
+            remember(cache, np.array([prompt[: cache.get_seq_length()]]))
+            self._loading = [(time.perf_counter() - started) / len(shared), *self._loading][:_LOADS_REMEMBERED]
+        try:
+            yield cache
+        finally:
+            if pays and (read := cache.record()):
+                store.add(passage, read, self._budget)
+            if len(self._loading) == _LOADS_REMEMBERED and self._reading == float("inf"):
+                self._reading = min(self._seconds_per_token() for _ in range(2))
+
+    @torch.no_grad()
+    def _seconds_per_token(self) -> float:
+        ids, started = (
+            torch.zeros((1, _PROBED_TOKENS), dtype=torch.long, device=self._model.device),
+            time.perf_counter(),
+        )
+        self._model.base_model(ids, use_cache=False)[0].cpu()
+        return (time.perf_counter() - started) / _PROBED_TOKENS
+
+
+def _shared_with(prompt: list[int], store: StateStore, passage: Passage) -> tuple[int, ...]:
+    """Returns the start that a prompt shares with a passage's state, unless they part before the passage ends."""
+    stored = store.prompter.stored(passage)
+    shared = tuple(os.path.commonprefix([stored, tuple(prompt[:-1])]))  # noqa: RUF071
+    return shared if len(shared) >= len(stored) - len(store.prompter.later(f"\n\n{INSTRUCTION}")) else ()

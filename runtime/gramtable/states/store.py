@@ -1,0 +1,72 @@
+"""Finds a passage's state: among those that the build stored, or those that a server has added."""
+
+import os
+import uuid
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from gramtable.phrases.reader import PhraseReader
+from gramtable.retrieval.passages import Passage
+from gramtable.states.prompts import Prompter
+from gramtable.storage.stores import RecordStore
+from gramtable_schemas.arrays import Array
+from gramtable_schemas.checksums import sealed, unsealed
+from gramtable_schemas.errors import CorruptTable
+from gramtable_schemas.states import StateFormat
+
+ADDED_FOLDER = "added-states"  # in the generation's own, so that a rebuild removes it
+
+
+class StateStore:
+    """A state that is missing or damaged is None, and the model then reads the passage."""
+
+    def __init__(self, reader: PhraseReader, state_format: StateFormat) -> None:
+        self.format, self.prompter = state_format, Prompter(reader.tokenizer_json(), state_format)
+        self._passages, self._tiers = reader.require_passages(), reader.tiers
+        self._added, store = reader.generation.folder / ADDED_FOLDER, reader.manifest.stores.get("states")
+        self._stored = store and RecordStore(store, reader.tiers.disk)
+
+    def prefetch(self, number: int) -> None:
+        if self._stored:
+            self._tiers.prefetch(self._stored.locate(np.array([number])).blocks)
+        with suppress(OSError, AttributeError), self._path_of(number).open("rb") as file:  # macOS takes no advice
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_WILLNEED)
+
+    def record_of(self, passage: Passage) -> Array | None:
+        if (number := self._passages.number_of(passage.id)) is None:
+            return None
+        with suppress(CorruptTable):
+            if self._stored and len(record := self._stored.read(np.array([number]), self._tiers).values):
+                return record
+        with suppress(OSError):
+            found = unsealed(np.fromfile(path := self._path_of(number), np.uint8))
+            with suppress(OSError):  # another user's server may own it
+                os.utime(path)
+            return found
+        return None
+
+    def add(self, passage: Passage, record: bytes, budget: int) -> None:
+        """Keeps a state if the disk allows, in place of those that were used least lately. Servers may share them."""
+        if len(record) > budget or (number := self._passages.number_of(passage.id)) is None:
+            return
+        draft = self._added / f".{uuid.uuid4().hex}"
+        with suppress(OSError):
+            self._added.mkdir(exist_ok=True)
+            _make_room(list(self._added.iterdir()), budget - len(data := sealed(record)))
+            try:
+                draft.write_bytes(data)
+                draft.replace(self._path_of(number))
+            finally:
+                draft.unlink(missing_ok=True)
+
+    def _path_of(self, number: int) -> Path:
+        return self._added / f"{number}.state"
+
+
+def _make_room(files: Sequence[Path], room: int) -> None:
+    for status, file in sorted(((file.stat(), file) for file in files), key=lambda pair: -pair[0].st_mtime_ns):
+        if (room := room - status.st_size) < 0:
+            file.unlink(missing_ok=True)
