@@ -43,6 +43,12 @@ def table_for(setup: Setup, size: str) -> Path:
     return table
 
 
+def _store_of(table: gramtable.Table) -> StateStore:
+    state_format = reader_of(table).manifest.states
+    assert state_format
+    return StateStore(reader_of(table), state_format)
+
+
 def _writer(size: str, budget: int) -> LocalWriter:
     model = load_for_serving(f"HuggingFaceTB/SmolLM2-{size}-Instruct")
     return LocalWriter(TransformersModel(model, budget), size, Attaching(gramtable.attach))
@@ -60,7 +66,7 @@ def _first_token(setup: Setup, size: str) -> list[Row]:
     folder, rag, runs = table_for(setup, size), textbook_rag(setup), []
     writer = _writer(size, 0)
     with gramtable.open(folder) as table, gramtable.open(folder, dram=0) as uncached:
-        store = StateStore(reader_of(uncached), reader_of(uncached).manifest.states)  # type: ignore[arg-type]
+        store = _store_of(uncached)
         for question in (own["question"] for own in setup.questions("nq")[: 1 + _TIMED]):
             started = time.perf_counter()
             grounding, searching = table.ground(asked(question)), time.perf_counter() - started
@@ -94,7 +100,7 @@ def zipf(setup: Setup) -> list[Row]:
     """Draws questions that the build has no state for. Each request is also timed with no states."""
     folder = table_for(setup, "360M")
     with gramtable.open(folder) as table:
-        store, groundings = StateStore(reader_of(table), reader_of(table).manifest.states), []  # type: ignore[arg-type]
+        store, groundings = _store_of(table), list[gramtable.Grounding]()
         for own in setup.questions("nq")[1 + _TIMED :]:
             if len(groundings) < _ZIPF_QUESTIONS and (grounding := table.ground(asked(own["question"]))).sources:
                 groundings.append(grounding)
@@ -103,7 +109,7 @@ def zipf(setup: Setup) -> list[Row]:
         for number in np.random.default_rng(0).choice(len(groundings), _ZIPF_REQUESTS, p=chances / chances.sum()):
             messages, best = groundings[number].messages, groundings[number].sources[0]
             is_hit = any(
-                folder.glob(f"*/{ADDED_FOLDER}/{reader_of(table).require_passages().number_of(best.id)}.state")
+                folder.glob(f"*/{ADDED_FOLDER}/*-{reader_of(table).require_passages().number_of(best.id)}.state")
             )
             runs.append((is_hit, _wait(writer, messages, table, best), _wait(writer, messages, table)))
     hits, waits, plain = np.array(runs[1:]).T

@@ -138,7 +138,7 @@ class CalibrateConfig:
 
 @dataclass(frozen=True)
 class StatesConfig:
-    max_size: str = setting("1GiB", "the most disk that precomputed states take")
+    max_size: str = setting("1GiB", "the most disk that precomputed states take in the table")
     dtype: Literal["auto", "int8", "float16", "float32"] = setting(
         "auto", "how states are stored; auto is int8 for keys and values, and float32 for recurrent states"
     )

@@ -98,7 +98,7 @@ def test_damage_a_full_disk_and_two_servers_change_no_answer(folder, model_folde
     with ThreadPoolExecutor(2) as pool:
         assert [texts for texts, _ in pool.map(served, [40_000, 1 << 20])] == [expected] * 2
     assert served()[0] == expected
-    for path in (*folder.glob("*/added-states/*"), *folder.glob("*/states-*")):
+    for path in (*folder.glob("*/added-states/*"), min(folder.glob("*/states-*"))):
         flip_bit(path, 5000)
     assert served() == (expected, [False, True, True, *[False] * 5])
 

@@ -148,6 +148,9 @@ def test_an_attention_model_starts_from_exact_episodes_however_old(model, tokeni
         assert tokenizer.decode(whole) == f"<|start|>user\n{turn}<|end|><|start|>assistant\n"
         expected = model(torch.tensor([whole])).logits[0, -len(question) :]
         torch.testing.assert_close(store.logits(model, question, chunks), expected, atol=1e-4, rtol=0)
+        torch.testing.assert_close(
+            store.logits(model, question, chunks[:1] + store.open("where car")), expected, atol=1e-4, rtol=0
+        )
         store.forget(keys, chunks[1].id)
         assert len(store.search("where keys", k=99)) == len(store) == 11
     assert b"where keys" not in (tmp_path / "store" / FILE_NAME).read_bytes()

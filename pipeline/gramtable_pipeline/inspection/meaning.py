@@ -32,7 +32,7 @@ def nearest(table: Path, text: str, k: int, encoder: str | None) -> tuple[list[d
     found = search(table, text, k, encoder)
     rows = [(f"{entry['score']:.3f}", *_cells(entry)) for entry in found]
     return found, columns(
-        [("cosine", *(("phrase", "kind", "count") if search is _phrases else ("chunk", "ID"))), *rows]
+        [("cosine", "phrase", "kind", "count") if search is _phrases else ("score", "chunk", "ID"), *rows]
     )
 
 

@@ -81,7 +81,7 @@ def _phrases(manifest: Manifest) -> _Rows:
         ("phrases", f"{manifest.entries:,}, of 1 to {manifest.index.longest} tokens"),
         ("kinds", describe(ranking["by_kind"])),
         ("vectors", vectors),
-        ("passages", f"{passages:,}. {HOLDS_CORPUS}" if passages else "none"),
+        ("passages", f"{passages:,}" + f". {HOLDS_CORPUS}" * (not manifest.states) if passages else "none"),
         *([("search", _search(manifest))] if passages else ()),
     ]
 

@@ -66,8 +66,10 @@ def _room(config: Config) -> int:
 def _passages_of(
     tokens: Array, document: dict[str, Any], vocabulary: Vocabulary, room: int
 ) -> Iterator[dict[str, Any]]:
-    state = {name: document[name] for name in ("lead", "page", "is_code")} | {"room": room}
-    cuts = Cutter(tokens, vocabulary.spellings(), lambda text: vocabulary.encode([text]).values[:-1], **state)
+    state = {name: document[name] for name in ("lead", "page", "is_code")}
+    cuts = Cutter(
+        tokens, vocabulary.spellings(), lambda text: vocabulary.encode([text]).values[:-1], room=room, **state
+    )
     for place, (own, sentences, section, page) in enumerate(cuts):
         labels = section, page, document["url"] or None, "" if place else document["description"], place
         passage = PassageRecord(own, sentences, Origin(document["source"], document["id"], document["title"], *labels))

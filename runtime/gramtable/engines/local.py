@@ -19,6 +19,7 @@ from gramtable.retrieval.passages import Passage
 from gramtable_schemas.errors import Error
 
 _DRAFTS_ALONE = ("drafting", "back_off")
+_CHANGING_KEYS = frozenset(("ngm", "tf_engram"))  # with these, a stored state is not what the model would read
 _COMPLETION_TOKENS = 16  # OpenAI's default
 _MOST_CHARACTERS_PER_TOKEN = 20  # a longer prompt is refused without being tokenized
 _LEAD_TOKENS = 4  # some tokenizers drop the space at the start of what they decode
@@ -113,13 +114,14 @@ class LocalWriter:
     def _write(self, request: Request, prompt: list[int], sampling: Sampling, send: Callable[[_Piece], None]) -> None:
         room = self._model.context - len(prompt)
         most = min(request.most_tokens or (room if request.route == CHAT else _COMPLETION_TOKENS), room)
+        passage = request.passage if _CHANGING_KEYS.isdisjoint(self._attaching.methods or ()) else None
         send(_Piece(0, ""))
         with self.memory(request.route, request.table):
             for index in range(sampling.n):
                 own = sampling if sampling.seed is None else sampling._replace(seed=sampling.seed + index)
                 lead = [] if request.route == CHAT else prompt[-_LEAD_TOKENS:]
                 with _choice(index, self._model, lead, most, sampling.stop, send) as emit:
-                    self._model.generate(prompt, most, own, emit, request.passage)
+                    self._model.generate(prompt, most, own, emit, passage)
 
     async def _pieces(self, request: Request, counts: Json) -> AsyncGenerator[_Piece]:
         """Yields the reply as the model's thread writes it, and puts its usage in `counts`."""

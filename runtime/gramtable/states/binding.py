@@ -5,6 +5,7 @@ import weakref
 from typing import Any
 
 import torch
+from transformers import DynamicCache
 
 from gramtable.states.attention import key_shape_of
 from gramtable.states.recurrent import is_recurrent, read
@@ -14,12 +15,14 @@ from gramtable_schemas.states import StateFormat
 
 _PRECISIONS = (torch.float32, torch.bfloat16, torch.float16)
 _SAMPLES = 8
+_ATTENTION_SETTINGS = ("rope_parameters", "sliding_window", "layer_types", "rms_norm_eps", "query_pre_attn_scalar")
 _PLACE = "gramtable-turn"
 _known: weakref.WeakKeyDictionary[Any, tuple[Any, dict[str, str]]] = weakref.WeakKeyDictionary()
 
 
 def format_for(model: Any, dtype: Any, layers: int | None, tokenizer: Any = None) -> StateFormat:
     """Describes a model's states. An attention model's begin with its `tokenizer`'s chat template, if that has one."""
+    _check_transformers()
     weights = {
         name: " ".join(_checksum(values.to(precision)) for precision in _PRECISIONS)
         for name, values in model.base_model.named_parameters()
@@ -52,18 +55,25 @@ def _attention_format(
     rendered = tokenizer.apply_chat_template(turn, add_generation_prompt=True, tokenize=False) if is_chat else ""
     opening, _, closing = rendered.partition(_PLACE)
     return StateFormat(
-        model.name_or_path, dtype, shape[0], (), (), weights | _positions(model), shape[1:], opening, closing
+        model.name_or_path, dtype, shape[0], (), (), weights | _settings_of(model), shape[1:], opening, closing
     )
 
 
-def _positions(model: Any) -> dict[str, str]:
-    """Keys depend on how positions are encoded, which a config can change without a weight."""
-    rope = getattr(model.config.get_text_config(), "rope_parameters", None)
-    return {"rope_parameters": checksum(json.dumps(rope, sort_keys=True).encode())} if rope else {}
+def _settings_of(model: Any) -> dict[str, str]:
+    """Keys also depend on some settings, which a config can change without a weight."""
+    config = model.config.get_text_config()
+    settings = {name: getattr(config, name, None) for name in _ATTENTION_SETTINGS}
+    return {} if is_recurrent(config) else {"its config": checksum(json.dumps(settings, sort_keys=True).encode())}
+
+
+def _check_transformers() -> None:
+    if not hasattr(DynamicCache, "get_recurrent_states_to_keep"):
+        raise Error("Stored states need a newer transformers. Install 5.27 or later.")
 
 
 def check_bound(model: Any, state_format: StateFormat, holder: object) -> None:
-    ours, theirs = _checksums(model) | _positions(model), state_format.weights
+    _check_transformers()
+    ours, theirs = _checksums(model) | _settings_of(model), state_format.weights
     if differing := [name for name in ours | theirs if ours.get(name, "?") not in theirs.get(name, "")]:
         raise Error(
             f"{holder} holds states of the model '{state_format.model}', and this model has other weights, beginning "

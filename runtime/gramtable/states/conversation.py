@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -68,7 +69,9 @@ class ConversationMemory(Injecting):
         def first_settings() -> Settings:
             templated = None if self._is_recurrent else tokenizer or auto_tokenizer(name)
             state_format = format_for(self._model, dtype or "auto", layers, templated)
-            defaults = {} if self._is_recurrent else {"episodes": 0}  # it has nothing else to remember by
+            defaults: dict[str, Any] = (
+                {} if self._is_recurrent else {"episodes": 0}
+            )  # it has nothing else to remember by
             settings = Settings(state_format, tokenizer_checksum(self._tokenizer), **defaults | given)
             place = str(Path(encoder).resolve() if encoder and Path(encoder).is_dir() else encoder or settings.encoder)
             prototypes = routing.prototypes_of(load_encoder(place), examples)
@@ -81,12 +84,11 @@ class ConversationMemory(Injecting):
             names = None if domains is None else list(examples)
             stored = vars(settings) | vars(settings.states) | {"domains": list(settings.prototypes)}
             for key, value in (given | {"dtype": dtype, "layers": layers, "domains": names}).items():
-                if value not in (None, stored[key]):
+                if value not in (None, "auto", stored[key]):
                     raise Error(f"{self._path} was created with another {key}, which can't change. Leave {key} out.")
             check_bound(self._model, settings.states, self._path)
             if tokenizer_checksum(self._tokenizer) != settings.tokenizer:
                 raise Error(f"{self._path} was created with another tokenizer. Pass that one as tokenizer=.")
-            self._prompter = Prompter(self._tokenizer.to_str(), settings.states)
             self._encoder = load_encoder(str(encoder or settings.encoder))
             (probe,) = key_vectors(self._encoder, [_PROBE])
             cosine = probe @ settings.probe if len(probe) == len(settings.probe) else 0
@@ -94,6 +96,10 @@ class ConversationMemory(Injecting):
         except BaseException:
             self.close()
             raise
+
+    @cached_property
+    def _prompter(self) -> Prompter:
+        return Prompter(self._tokenizer.to_str(), self._settings.states)
 
     def add(self, text: str) -> Interaction:
         """Reads, routes and consolidates one interaction. When this returns it is on disk."""
@@ -153,8 +159,9 @@ class ConversationMemory(Injecting):
         if self._is_recurrent:
             return self._chunk(number, self._journal.tokens(number)[:length], score, row)
         text = self._journal.interactions(number)[0].text
-        tokens = split_tokens(row)[0] if is_first else self._prompter.later(text + _BLANK_LINE)
-        return Chunk(number, text, tokens, score, Origin(self._path, self._settings.states, lambda: row))
+        first, later = split_tokens(row)[0], self._prompter.later(text + _BLANK_LINE)
+        origin = Origin(self._path, self._settings.states, lambda: row, first, later)
+        return Chunk(number, text, first if is_first else later, score, origin)
 
     def forget(self, *interactions: Interaction | int) -> None:
         """Erases them, and consolidates their sub-clusters again from the other interactions. It is all or nothing."""

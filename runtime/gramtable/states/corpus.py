@@ -69,10 +69,10 @@ class StateMemory(Injecting, Handle[Any]):
         return searcher
 
     def _chunk_of(self, passage: Passage, is_first: bool) -> Chunk:
-        """Only the first has a chat's opening, because the others are read after it."""
-        text, has_opening = self._prompter.text_of(passage), is_first or not self._format.opening
-        tokens = self._prompter.first(text) if has_opening else self._prompter.later(text)
-        origin = Origin(self._path, self._format, partial(self._state_of, passage, tokens))
+        text, prompter = self._prompter.text_of(passage), self._prompter
+        first, later = prompter.first(text), prompter.later(text)
+        origin = Origin(self._path, self._format, partial(self._state_of, passage, first), first, later)
+        tokens = later if self._format.key_shape and not is_first else first
         return Chunk(reader_of(self).passages.number_of(passage.id), text, tokens, passage.score, origin)
 
     def _state_of(self, passage: Passage, tokens: tuple[int, ...]) -> State | Array | None:

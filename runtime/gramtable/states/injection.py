@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -22,6 +23,9 @@ class Origin(NamedTuple):
     holder: object
     format: StateFormat
     load: Callable[[], Any]  # a `State`, a record of keys and values, or None if the chunk has to be read
+    # For an attention model, its tokens at the start of a prompt, with the chat's opening, and after another chunk.
+    first: tuple[int, ...] = ()
+    later: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,9 @@ class Injecting:
     paper's way, and an approximation: the model never reaches such a state by reading.
     """
 
-    _prompter: Prompter
+    @cached_property
+    def _prompter(self) -> Prompter:
+        raise NotImplementedError
 
     def question_ids(self, question: str) -> list[int]:
         """Tokenizes a question as it follows the chunks. For a chat model, that includes the end of the user's turn."""
@@ -60,7 +66,7 @@ class Injecting:
         self, model: Any, question_ids: Any, chunks: Sequence[Chunk], *, score_temperature: float | None = None
     ) -> torch.Tensor:
         """Returns the logits for each of the question's tokens, which are `[n]` or `[batch, n]`."""
-        (primed, cache, lead), ids = _prepared(model, question_ids, chunks, score_temperature)
+        (primed, cache, lead), ids = _prepared(model, question_ids, chunks, score_temperature, self._prompter)
         rows = torch.atleast_2d(ids)
         options = {"cache": _repeated(cache, len(rows))} if cache else {}
         with torch.no_grad():
@@ -78,7 +84,7 @@ class Injecting:
         **options: Any,
     ) -> Any:
         """Calls `model.generate` with the `options`, and returns rows of the question's tokens and the new ones."""
-        (primed, cache, lead), ids = _prepared(model, question_ids, chunks, score_temperature)
+        (primed, cache, lead), ids = _prepared(model, question_ids, chunks, score_temperature, self._prompter)
         mask = options.pop("attention_mask", None)
         if mask is not None and not torch.as_tensor(mask).all():
             raise Error("Padding would come between the state and the question. Ask one length at a time.")
@@ -88,7 +94,8 @@ class Injecting:
             for name in ("num_beams", "num_return_sequences", "use_cache")
         }
         if cache and asked.pop("use_cache") is not False:
-            options["cache"] = _repeated(cache, len(ids) * max(count or 1 for count in asked.values()))
+            rows = len(ids) * max(count or 1 for count in asked.values())
+            options |= {"cache": _repeated(cache, rows), "cache_implementation": None}
         if "max_length" in options:
             options["max_length"] += len(lead)
         output = primed.generate(ids, attention_mask=torch.ones_like(ids), **options)
@@ -109,7 +116,7 @@ def _repeated(cache: PrefixCache, rows: int) -> PrefixCache:
 
 
 def _prepared(
-    model: Any, question: Any, chunks: Sequence[Chunk], temperature: float | None
+    model: Any, question: Any, chunks: Sequence[Chunk], temperature: float | None, prompter: Prompter
 ) -> tuple[_Start, torch.Tensor]:
     model = causal_model(model)
     if not isinstance(chunks, Sequence) or not all(isinstance(chunk, Chunk) for chunk in chunks):
@@ -120,7 +127,7 @@ def _prepared(
     if temperature is not None and not (temperature > 0 and is_recurrent(model.config)):
         raise Error(f"score_temperature averages recurrent states, and must be above 0. Leave out {temperature}.")
     if not chunks:
-        return _Start(model), ids
+        return _Start(model, None, prompter.opening()), ids
     if not is_recurrent(model.config):
         return _from_keys(model, chunks), ids
     state = _read_in_turn(model, chunks) if temperature is None else _averaged(model, chunks, temperature)
@@ -128,12 +135,11 @@ def _prepared(
 
 
 def _from_keys(model: Any, chunks: Sequence[Chunk]) -> _Start:
-    lead, origin = tuple(chain.from_iterable(chunk.tokens for chunk in chunks)), chunks[0]._origin
-    if (record := origin.load()) is not None:
-        (cache := PrefixCache(model, origin.format, chunks[0].tokens)).load(record)
-        if cache.get_seq_length():
-            return _Start(model, cache, lead)
-    return _Start(model, None, lead)
+    best, *others = (chunk._origin for chunk in chunks)
+    cache = PrefixCache(model, best.format, best.first)
+    if (record := best.load()) is not None:
+        cache.load(record)
+    return _Start(model, cache, (*best.first, *chain.from_iterable(other.later for other in others)))
 
 
 def _read_in_turn(model: Any, chunks: Sequence[Chunk]) -> State | None:

@@ -22,6 +22,9 @@ class Prompter:
         """Returns a passage as the model reads it, with the blank line after it."""
         return opening_for([passage], self._special).removesuffix(INSTRUCTION)
 
+    def opening(self) -> tuple[int, ...]:
+        return self._with_template(self._format.opening)
+
     def first(self, text: str) -> tuple[int, ...]:
         """Tokenizes a text at the start of a prompt."""
         if self._format.opening:

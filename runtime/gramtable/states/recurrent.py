@@ -17,8 +17,6 @@ _LEAST_CHUNK = 16  # that Mamba2's GPU kernel scans
 
 
 def is_recurrent(config: Any) -> bool:
-    if config.model_type in _SUPPORTED and not hasattr(DynamicCache, "get_recurrent_states_to_keep"):
-        raise Error("Recurrent states need a newer transformers. Install 5.27 or later.")
     return config.model_type in _SUPPORTED
 
 

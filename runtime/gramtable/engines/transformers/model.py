@@ -66,4 +66,5 @@ class TransformersModel:
         ids, streamer = torch.tensor([prompt], device=self.model.device), _Streamer(emit, stop_tokens_of(self.model))
         options |= {"attention_mask": torch.ones_like(ids), "max_new_tokens": most, "streamer": streamer}
         with self._states.starting(prompt, passage) as cache:
-            self.model.generate(ids, **options, **({"cache": cache} if cache else {}))
+            options |= {"cache": cache, "use_cache": True, "cache_implementation": None} if cache else {}
+            self.model.generate(ids, **options)

@@ -43,11 +43,8 @@ class PassageStates:
             return
         try:
             check_bound(self._model, state_format, "The table")
-        except (Error, RuntimeError):  # torch's, for weights that are quantized or offloaded
-            remedy = "Build it with this one as --set model=, and don't quantize that."
-            warnings.warn(
-                f"The model reads each passage, because the states are of {state_format.model}. {remedy}", stacklevel=1
-            )
+        except (Error, RuntimeError) as error:  # torch's, for weights that are quantized or offloaded
+            warnings.warn(f"The model reads each passage, and uses no state. {error}", stacklevel=1)
             return
         self._store = StateStore(reader_of(table), state_format)
         searcher_of(table).prefetch = self._store.prefetch
