@@ -24,7 +24,7 @@ from gramtable.states.store import ADDED_FOLDER, StateStore
 from gramtable.storage.handle import reader_of
 
 HEADING = ["", "Reading", "From its state", "With the search", "Textbook RAG"]
-_TIMED, _ZIPF_QUESTIONS, _ZIPF_REQUESTS = 12, 100, 120
+_TIMED, _ZIPF_QUESTIONS, _ZIPF_REQUESTS = 12, 100, 100
 _MOST_MEGABYTES = {"135M": 50, "360M": 90, "1.7B": 420}  # for the timed questions' states
 
 

@@ -20,7 +20,7 @@ from gramtable.states.store import StateStore
 from gramtable.storage.handle import reader_of
 from gramtable_schemas.errors import Error
 
-_PROBED_TOKENS = 128
+_PROBED_ON_CPU, _PROBED_ON_GPU = 32, 256  # tokens: enough to keep each busy, and no more, because a reply waits
 _LOADS_REMEMBERED = 8
 
 
@@ -68,16 +68,14 @@ class PassageStates:
             if pays and (read := cache.record()):
                 store.add(passage, read, self._budget)
             if len(self._loading) == _LOADS_REMEMBERED and self._reading == float("inf"):
-                self._reading = min(self._seconds_per_token() for _ in range(2))
+                self._reading = self._seconds_per_token()
 
     @torch.no_grad()
     def _seconds_per_token(self) -> float:
-        ids, started = (
-            torch.zeros((1, _PROBED_TOKENS), dtype=torch.long, device=self._model.device),
-            time.perf_counter(),
-        )
-        self._model.base_model(ids, use_cache=False)[0].cpu()
-        return (time.perf_counter() - started) / _PROBED_TOKENS
+        tokens = _PROBED_ON_CPU if (device := self._model.device).type == "cpu" else _PROBED_ON_GPU
+        started = time.perf_counter()
+        self._model.base_model(torch.zeros((1, tokens), dtype=torch.long, device=device), use_cache=False)[0].cpu()
+        return (time.perf_counter() - started) / tokens
 
 
 def _shared_with(prompt: list[int], store: StateStore, passage: Passage) -> tuple[int, ...]:
