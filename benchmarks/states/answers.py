@@ -8,7 +8,7 @@ from transformers import AutoTokenizer
 
 import gramtable
 from benchmarks.answers.grounding import asked
-from benchmarks.answers.replies import QUESTIONS, replies_of
+from benchmarks.answers.replies import replies_of
 from benchmarks.parts import Row
 from benchmarks.search.sets import Setup
 from benchmarks.states.waits import table_for
@@ -18,7 +18,7 @@ from gramtable.states.attention import PrefixCache, record_after
 from gramtable.states.binding import format_for
 from gramtable_pipeline.evaluation.questions import holds_answer
 
-_COMPARED, _QUESTION_TOKENS = 4, 16
+_COMPARED, _ANSWERED, _QUESTION_TOKENS = 4, 100, 16
 
 
 def _chats(setup: Setup, count: int) -> list[Any]:
@@ -44,7 +44,7 @@ def exactness(setup: Setup) -> list[Row]:
 
 def accuracy(setup: Setup) -> list[Row]:
     """Decodes in batches and in bfloat16, to be quick. So it rounds all of each prompt's keys and values."""
-    chats, model = _chats(setup, QUESTIONS), load_model(CHAT_MODEL, dtype="bfloat16")
+    chats, model = _chats(setup, _ANSWERED), load_model(CHAT_MODEL, dtype="bfloat16")
     state_format, bare = format_for(model, "int8", None), model.generate
 
     def rounding(ids: torch.Tensor, **options: Any) -> Any:

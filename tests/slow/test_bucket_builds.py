@@ -57,7 +57,7 @@ def test_a_build_through_a_failing_proxy_replaces_a_table(
 
     proxy.meddle, before = lambda request: None, s3.table_contents(published)
     printed = cli("build", *arguments[1:], f"--input={folder}/in", f"--out={published}")
-    assert printed.err.count("reused") == 12
+    assert printed.err.count("reused") == 14
     assert s3.table_contents(published) == before
 
 

@@ -178,5 +178,5 @@ def test_executors_of_another_user(arguments, expected, foreign_cluster, tmp_pat
     foreign_cluster.finish("build", foreign_cluster.submit("build", "build_table", *arguments, "--out=table"))
     # Its Python may be another patch release, whose zipfile writes a calibration's headers differently.
     assert without_fingerprint(table_contents(tmp_path / "table")) == without_fingerprint(expected)
-    assert (tmp_path / "table/generation-1/phrases-00000.blocks").stat().st_uid == NOBODY
+    assert (tmp_path / "table/generation-2/phrases-00000.blocks").stat().st_uid == NOBODY
     assert not [path for path in tmp_path.glob("table*/**/") if path.stat().st_mode & 0o002]
