@@ -184,12 +184,9 @@ def test_many_objects_one_replaced_in_mid_build_and_cleaning(build, cli, s3, mon
     def outputs():
         return sorted({name.partition("/")[0] for name in s3.names(f"{out}.work") if "/" in name})
 
-    before = outputs()
-    cleaned = json.loads(cli("clean", out, "--json").out)
-    assert cleaned["bytes"] > 0
-    assert sorted([*outputs(), *cleaned["removed"]]) == before
-    assert len(outputs()) == 5
-    cli("clean", out, "--all")
+    assert len(outputs()) == 5  # the build has removed the earlier ones
+    assert json.loads(cli("clean", out, "--json").out)["removed"] == []
+    assert json.loads(cli("clean", out, "--all", "--json").out)["bytes"] > 0
     assert not outputs()
     assert s3.table_contents(out) == new
 
