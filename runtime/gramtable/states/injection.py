@@ -1,8 +1,8 @@
 """Answering from retrieved states, wherever they are stored."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -47,16 +47,16 @@ class _Start(NamedTuple):
     lead: tuple[int, ...] = ()
 
 
-class Injecting:
+class Injecting(ABC):
     """Starts from the first chunk's state, and reads the other chunks. That equals reading them all, in order.
 
     With `score_temperature`, recurrent states are averaged instead, by the softmax of their scores over it. That is the
     paper's way, and an approximation: the model never reaches such a state by reading.
     """
 
-    @cached_property
-    def _prompter(self) -> Prompter:
-        raise NotImplementedError
+    @property
+    @abstractmethod
+    def _prompter(self) -> Prompter: ...
 
     def question_ids(self, question: str) -> list[int]:
         """Tokenizes a question as it follows the chunks. For a chat model, that includes the end of the user's turn."""
