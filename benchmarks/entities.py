@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import accumulate, groupby
 from pathlib import Path
 
-from gramtable_pipeline.cli.output.wording import columns
+from gramtable.output.wording import columns
 from gramtable_pipeline.config import MineConfig
 from gramtable_pipeline.entities import evidence, tagger
 from gramtable_pipeline.entities.judging import ENTITY, judge_beginnings

@@ -8,8 +8,8 @@ from importlib import metadata
 from pathlib import Path
 
 from benchmarks.turns import median_milliseconds
+from gramtable.output.wording import columns
 from gramtable.storage.sizes import format_size
-from gramtable_pipeline.cli.output.wording import columns
 
 ROOT, REPEATS = Path(__file__).parents[1], 21
 PROGRAMS = ("pass", "import numpy", "import gramtable")

@@ -18,10 +18,10 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig
 import gramtable
 from benchmarks.stepping import twin_of
 from benchmarks.turns import seconds_in_turns
+from gramtable.output.progress import Activity
+from gramtable.output.wording import columns
 from gramtable.storage.handle import reader_of
 from gramtable_pipeline.calibration.fitting import calibrate
-from gramtable_pipeline.cli.output.progress import Activity
-from gramtable_pipeline.cli.output.wording import columns
 from gramtable_pipeline.config import CalibrateConfig
 
 _FIXTURES = Path(__file__).parents[1] / "tests/fixtures/tiny"

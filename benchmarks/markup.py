@@ -14,7 +14,7 @@ from pathlib import Path
 import xberg
 
 from benchmarks.turns import seconds_in_turns
-from gramtable_pipeline.cli.output.wording import columns
+from gramtable.output.wording import columns
 from gramtable_pipeline.config import IngestConfig
 from gramtable_pipeline.sources.arxiv.tex.converter import convert
 from gramtable_pipeline.sources.containers.content import open_content

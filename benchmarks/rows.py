@@ -16,8 +16,8 @@ import gramtable
 from benchmarks.cold import evict
 from benchmarks.common import texts_in
 from benchmarks.stepping import step_seconds, twin_of
+from gramtable.output.wording import columns
 from gramtable_pipeline.cli.main import main as command
-from gramtable_pipeline.cli.output.wording import columns
 from gramtable_pipeline.config import Config
 from gramtable_schemas.arrays import Array
 

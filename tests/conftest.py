@@ -7,13 +7,13 @@ import xxhash
 from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
 
 import gramtable
+from gramtable.output.progress import Activity
 from gramtable.pretrained.models import load_model
 from gramtable.storage.handle import reader_of
 from gramtable_pipeline.calibration import fitting, views
 from gramtable_pipeline.cli.main import main
-from gramtable_pipeline.cli.output.progress import Activity
 from gramtable_pipeline.config import CalibrateConfig, load_config
-from gramtable_pipeline.store import shards
+from gramtable_pipeline.writing import shards
 from tests.support import stored, tiny
 from tests.support.checking import keep_checked_scorer, leave_out_scorer
 from tests.support.files import write_jsonl

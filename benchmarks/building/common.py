@@ -10,15 +10,15 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from benchmarks.turns import seconds_in_turns
+from gramtable.output.progress import timed
+from gramtable.output.wording import columns
 from gramtable.pretrained.tokenizer import load_tokenizer
 from gramtable_pipeline.builds.build import sources_of
 from gramtable_pipeline.builds.kinds import KINDS
 from gramtable_pipeline.builds.runner import run_stages, stages_to_run
-from gramtable_pipeline.cli.output.progress import timed
-from gramtable_pipeline.cli.output.wording import columns
 from gramtable_pipeline.config import Config, IngestConfig
 from gramtable_pipeline.stages.stage import Build
-from gramtable_pipeline.store.work import Output, Work
+from gramtable_pipeline.writing.work import Output, Work
 
 MIN_COUNT = 2
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from benchmarks.building.commands import estimated_seconds, times_of
 from benchmarks.common import build_command, texts_in
 from benchmarks.release import RELEASE, environment_of, unpack_release
-from gramtable_pipeline.cli.output.wording import columns
+from gramtable.output.wording import columns
 
 SMALL_BYTES = 100_000
 

@@ -12,7 +12,7 @@ import httpx2
 
 from benchmarks.building.commands import estimated_seconds, times_of
 from benchmarks.common import build_command, texts_in
-from gramtable_pipeline.cli.output.wording import columns
+from gramtable.output.wording import columns
 from tests.support.serving import served
 
 NO_VECTORS = ("embed.max_vectors=0", "recall.vectors=false")

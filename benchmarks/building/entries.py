@@ -14,8 +14,8 @@ from benchmarks.building.scaling import build
 from benchmarks.cold import evict_table
 from benchmarks.common import COUNTS_ONLY, build_command, build_seconds, passages_of
 from benchmarks.stepping import step_seconds, twin_of
+from gramtable.output.wording import columns
 from gramtable.pretrained.models import load_model
-from gramtable_pipeline.cli.output.wording import columns
 from gramtable_pipeline.config import Config
 
 FILES = 11

@@ -13,7 +13,7 @@ from benchmarks.building.default import start_of
 from gramtable_pipeline.builds.kinds import CORPUS
 from gramtable_pipeline.builds.runner import run_stages
 from gramtable_pipeline.stages import dense, passages
-from gramtable_pipeline.store.files import remove
+from gramtable_pipeline.writing.files import remove
 
 BYTES = 1_000_000
 

@@ -11,8 +11,8 @@ import psutil
 from benchmarks.building.generated import generate
 from benchmarks.building.whole import SETTINGS
 from benchmarks.common import build_command, table_bytes
+from gramtable.output.wording import columns
 from gramtable.storage.generation import read_manifest
-from gramtable_pipeline.cli.output.wording import columns
 
 FILES = (4, 40)
 

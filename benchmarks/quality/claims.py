@@ -8,11 +8,11 @@ from benchmarks.quality.common import MODEL, SHORT_CALIBRATION, Row, Setup, laye
 from gramtable.decoding.memory import WHOLE, View
 from gramtable.engines.transformers.attach import attach_view
 from gramtable.engines.transformers.identity import calibration_for
+from gramtable.output import progress
 from gramtable.pretrained.models import load_model
 from gramtable.storage.handle import reader_of
 from gramtable_pipeline.calibration.recording import Recording
 from gramtable_pipeline.calibration.views import Fitter
-from gramtable_pipeline.cli.output import progress
 
 
 def _most_frequent(entries: int) -> View:

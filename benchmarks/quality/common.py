@@ -11,9 +11,9 @@ from typing import Any
 import gramtable
 from benchmarks.common import build_seconds
 from gramtable.engines.attachment import overridden
+from gramtable.output import progress
 from gramtable.storage.handle import reader_of
 from gramtable_pipeline.calibration.fitting import calibrate
-from gramtable_pipeline.cli.output import progress
 from gramtable_pipeline.config import CalibrateConfig, Config
 from gramtable_pipeline.evaluation.text import Text
 from gramtable_pipeline.evaluation.text_table import change_of

@@ -10,9 +10,9 @@ import torch
 
 import gramtable
 from benchmarks.quality.common import MODEL, TOKENS, Row, Setup, calibrate_briefly, layers_run_once, row
+from gramtable.output import progress
 from gramtable.pretrained.models import load_model
 from gramtable.storage.handle import reader_of
-from gramtable_pipeline.cli.output import progress
 from gramtable_pipeline.config import IngestConfig
 from gramtable_pipeline.evaluation.text import Text, tokenized
 from gramtable_pipeline.sources.source import documents_in

@@ -8,10 +8,10 @@ import gramtable
 from benchmarks.cold import evict_table
 from benchmarks.common import passages_of, table_bytes
 from benchmarks.stepping import step_seconds, twin_of
+from gramtable.output.wording import columns
 from gramtable.pretrained.models import load_model
 from gramtable.storage.handle import reader_of
 from gramtable.storage.sizes import format_size
-from gramtable_pipeline.cli.output.wording import columns
 
 TOKENS = 64
 BATCHES = {1: 16, 16: 8}  # by size

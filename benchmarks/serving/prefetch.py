@@ -15,12 +15,12 @@ import gramtable
 from benchmarks.cold import evict_table
 from benchmarks.common import passages_of, table_bytes
 from benchmarks.stepping import step_seconds, twin_of
+from gramtable.output import progress
+from gramtable.output.wording import columns
 from gramtable.pretrained.models import load_model
 from gramtable.storage.handle import reader_of
 from gramtable_pipeline.calibration import views
 from gramtable_pipeline.calibration.fitting import calibrate
-from gramtable_pipeline.cli.output import progress
-from gramtable_pipeline.cli.output.wording import columns
 from gramtable_pipeline.config import CalibrateConfig
 from gramtable_schemas.arrays import Array
 

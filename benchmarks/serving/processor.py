@@ -8,9 +8,9 @@ import torch
 from benchmarks.common import passages_of, table_bytes
 from benchmarks.release import ROOT, process_importing_from, unpack_release
 from benchmarks.serving.processor_calls import timed_call
+from gramtable.output.wording import columns
 from gramtable.pretrained.models import load_model
 from gramtable.storage.generation import read_manifest
-from gramtable_pipeline.cli.output.wording import columns
 
 PASSAGES, TOKENS, EVERY = 16, 160, 8
 CASES = {  # the batch, whether it is in tensors, and whether the CPU's caches are emptied

@@ -19,11 +19,11 @@ import torch
 
 import gramtable
 from benchmarks.cold import evict
+from gramtable.output.wording import columns
 from gramtable.storage import disk as disk_module
 from gramtable.storage.disk import DEPTH
-from gramtable_pipeline.cli.output.wording import columns
-from gramtable_pipeline.store.publishing import FolderPublisher
-from gramtable_pipeline.store.shards import write_blocks
+from gramtable_pipeline.writing.publishing import FolderPublisher
+from gramtable_pipeline.writing.shards import write_blocks
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.blocks import pack_rows
 from gramtable_schemas.manifest import Manifest, Store

@@ -8,10 +8,10 @@ import numpy as np
 
 import gramtable
 from benchmarks.common import passages_of
+from gramtable.output.wording import columns
 from gramtable.storage.budget import hottest
 from gramtable.storage.handle import reader_of
 from gramtable.storage.policy import Policy
-from gramtable_pipeline.cli.output.wording import columns
 from gramtable_pipeline.inspection.caching import traces_of
 
 PINNED_SHARES = (0, 0.25, 0.5, 0.75, 0.9, 1)

@@ -12,7 +12,7 @@ from gramtable.storage.handle import reader_of
 from gramtable_pipeline.calibration import fitting
 from gramtable_pipeline.config import IngestConfig
 from gramtable_pipeline.sources.source import find_source
-from gramtable_pipeline.store import publishing
+from gramtable_pipeline.writing import publishing
 from tests.support import tiny
 from tests.support.files import contents, flip_bit, table_contents, write_jsonl
 from tests.support.naive import NaiveTable, assert_same, passages_of

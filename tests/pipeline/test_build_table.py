@@ -18,7 +18,7 @@ from gramtable_pipeline.config import IngestConfig
 from gramtable_pipeline.sources.records.columns import records_in
 from gramtable_pipeline.sources.records.fields import FieldReader
 from gramtable_pipeline.spark import executors
-from gramtable_pipeline.store import work
+from gramtable_pipeline.writing import work
 from tests.support.files import table_contents, write_jsonl
 from tests.support.jvm import QUICK_JVM
 

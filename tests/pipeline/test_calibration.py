@@ -4,6 +4,7 @@ import torch
 
 import gramtable
 from gramtable.decoding.device import Candidates
+from gramtable.output import progress
 from gramtable.pretrained.models import load_for_calibration
 from gramtable.storage.handle import reader_of
 from gramtable_pipeline.calibration.control import control_arrays
@@ -12,7 +13,6 @@ from gramtable_pipeline.calibration.projection import errors_of, newton_step
 from gramtable_pipeline.calibration.recording import Recording
 from gramtable_pipeline.calibration.ridge import Ridge
 from gramtable_pipeline.calibration.scorer import Batch, fit_scorer
-from gramtable_pipeline.cli.output import progress
 from gramtable_pipeline.config import CalibrateConfig
 from tests.support import tiny
 

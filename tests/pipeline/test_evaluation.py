@@ -7,12 +7,12 @@ import torch
 from tokenizers.processors import TemplateProcessing
 
 import gramtable
+from gramtable.output.progress import Activity
 from gramtable.pretrained.tokenizer import plain_tokenizer
 from gramtable.storage.handle import reader_of
 from gramtable_pipeline.calibration.control import control_view
 from gramtable_pipeline.calibration.intervals import interval, resampled_means
 from gramtable_pipeline.calibration.recording import Recording
-from gramtable_pipeline.cli.output.progress import Activity
 from gramtable_pipeline.evaluation.names import completions
 from gramtable_pipeline.evaluation.overlap import overlap
 from gramtable_pipeline.evaluation.text import Text

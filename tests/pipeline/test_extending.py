@@ -14,7 +14,7 @@ from gramtable_pipeline.spark.frames import number_rows, ragged, write_shards, w
 from gramtable_pipeline.stages.select import counted_documents
 from gramtable_pipeline.stages.sinks import Parquet
 from gramtable_pipeline.stages.stage import Stage
-from gramtable_pipeline.store.shards import store_of, write_blocks
+from gramtable_pipeline.writing.shards import store_of, write_blocks
 from gramtable_schemas import phrases
 from gramtable_schemas.blocks import pack_records
 from gramtable_schemas.stages import NAMES

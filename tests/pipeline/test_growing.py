@@ -17,8 +17,8 @@ from gramtable_pipeline.builds import estimate, sampling
 from gramtable_pipeline.config import IngestConfig
 from gramtable_pipeline.sources.source import find_source
 from gramtable_pipeline.stages import sinks, write
-from gramtable_pipeline.store import shards
-from gramtable_pipeline.store.work import Output, Work
+from gramtable_pipeline.writing import shards
+from gramtable_pipeline.writing.work import Output, Work
 from tests.support.files import table_contents, write_jsonl
 
 SETTINGS = ("embed.max_vectors=400", "mine.max_order=2")

@@ -10,11 +10,11 @@ import torch
 from sentence_transformers import SentenceTransformer
 
 import gramtable
+from gramtable.output.wording import columns
 from gramtable.phrases.neighbors import nearest_phrases
 from gramtable.storage import vector_index
 from gramtable.storage.generation import read_manifest
 from gramtable.storage.handle import reader_of
-from gramtable_pipeline.cli.output.wording import columns
 from gramtable_pipeline.inspection import export
 from gramtable_pipeline.stages import neighbors
 from gramtable_pipeline.tokens.spelling import token_text

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gramtable_pipeline.mining.ordering import key_order, key_strings, rank_order, rank_strings
-from gramtable_pipeline.store import shards
+from gramtable_pipeline.writing import shards
 from gramtable_schemas.arrays import Ragged
 
 

@@ -15,7 +15,7 @@ from gramtable_pipeline.rows import layout
 from gramtable_pipeline.rows.addressing import assumed_hashing
 from gramtable_pipeline.rows.checkpoint import Checkpoint
 from gramtable_pipeline.rows.matrix import StoredMatrix
-from gramtable_pipeline.store import shards
+from gramtable_pipeline.writing import shards
 from tests.support.files import cut, table_contents, write_jsonl
 from tests.support.naive import passages_of
 from tests.support.naive_hashing import naive_addresses, naive_ngram

@@ -1,6 +1,6 @@
 import threading
 
-from gramtable_pipeline.cli.output import progress
+from gramtable.output import progress
 
 
 def test_a_wait_shows_a_heartbeat_around_its_activities(monkeypatch, capsys):

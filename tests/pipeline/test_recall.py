@@ -14,7 +14,7 @@ from gramtable.decoding.recall import method
 from gramtable.storage.generation import read_manifest
 from gramtable.storage.handle import reader_of
 from gramtable_pipeline.evaluation.overlap import overlap
-from gramtable_pipeline.store import shards
+from gramtable_pipeline.writing import shards
 from tests.support.files import flip_bit, write_jsonl
 from tests.support.processors import own_processor
 

@@ -15,7 +15,7 @@ import zstandard
 import gramtable
 from gramtable.storage.generation import read_manifest
 from gramtable_pipeline.stages import write
-from gramtable_pipeline.store.access import User, open_to
+from gramtable_pipeline.writing.access import User, open_to
 from gramtable_schemas.errors import Error
 
 SETTINGS = ("embed.max_vectors=200", "recall.enabled=true", "mine.entities=fast", "ingest.held_out=12")

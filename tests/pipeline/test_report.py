@@ -16,7 +16,7 @@ from gramtable.storage.sizes import format_size, parse_size
 from gramtable_pipeline.config import IngestConfig
 from gramtable_pipeline.inspection import caching, phrases
 from gramtable_pipeline.sources.source import documents_in
-from gramtable_pipeline.store.work import report_path
+from gramtable_pipeline.writing.work import report_path
 from tests.support.files import table_contents, write_jsonl
 
 HOSTILE = '<script>alert("&")</script><img src=x>\x1b[2J\u202e'

@@ -18,7 +18,7 @@ from gramtable.storage.generation import read_manifest
 from gramtable.storage.handle import reader_of
 from gramtable_pipeline.config import load_config
 from gramtable_pipeline.passages import codes
-from gramtable_pipeline.store import shards
+from gramtable_pipeline.writing import shards
 from tests.support import documents, tiny
 from tests.support.checking import leave_out_scorer
 from tests.support.files import flip_bit, write_jsonl

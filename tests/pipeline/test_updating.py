@@ -15,8 +15,8 @@ from gramtable.storage.generation import read_manifest
 from gramtable.storage.handle import reader_of
 from gramtable_pipeline.builds import runner, watching
 from gramtable_pipeline.config import load_config
-from gramtable_pipeline.store.inheriting import baseline_for
-from gramtable_pipeline.store.work import Output, Work
+from gramtable_pipeline.writing.inheriting import baseline_for
+from gramtable_pipeline.writing.work import Output, Work
 from gramtable_schemas.manifest import Manifest
 from tests.support.files import flip_bit, table_contents, write_jsonl
 
@@ -183,7 +183,7 @@ def test_watching_follows_edits_and_outlives_a_bad_one(spark, texts, model_folde
         raise Stopped
 
     said, step = [], steps()
-    monkeypatch.setattr(watching.progress, "say", lambda line: said.append(line) or ("Watching" in line and next(step)))
+    monkeypatch.setattr(watching.progress, "log", lambda line: said.append(line) or ("Watching" in line and next(step)))
     with suppress(Stopped):
         watching.watch(load_config(None, [*settings, f"input={[str(pages), str(note)]}", f"out={table}"]), None, len)
     assert sum("error" in line for line in said) == 1

@@ -7,10 +7,10 @@ from accelerate import cpu_offload, dispatch_model
 from transformers import AutoModelForCausalLM, CompileConfig, LlavaConfig, LlavaForConditionalGeneration
 
 import gramtable
+from gramtable.output.progress import Activity
 from gramtable.storage.handle import reader_of
 from gramtable_pipeline.calibration.fitting import calibrate
 from gramtable_pipeline.calibration.recording import Recording
-from gramtable_pipeline.cli.output.progress import Activity
 from gramtable_pipeline.config import CalibrateConfig
 from tests.support import tiny
 from tests.support.loading import EVERYTHING, check_served_like

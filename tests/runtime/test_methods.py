@@ -8,9 +8,9 @@ import torch
 from transformers import AutoModelForCausalLM, DynamicCache
 
 import gramtable
+from gramtable.output import progress
 from gramtable.storage.handle import reader_of
 from gramtable_pipeline.calibration.fitting import calibrate
-from gramtable_pipeline.cli.output import progress
 from gramtable_pipeline.config import CalibrateConfig
 from tests.support import tiny
 from tests.support.caches import using

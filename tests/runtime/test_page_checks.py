@@ -12,7 +12,7 @@ from gramtable.decoding.memory import Memory
 from gramtable.phrases import index, page_checks
 from gramtable.storage.generation import Generation, read_manifest
 from gramtable.storage.handle import reader_of
-from gramtable_pipeline.store.shards import write_index
+from gramtable_pipeline.writing.shards import write_index
 from gramtable_schemas.arrays import Ragged
 from gramtable_schemas.manifest import encode_manifest
 from gramtable_schemas.page_maps import page_sums

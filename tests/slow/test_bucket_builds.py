@@ -14,8 +14,8 @@ from obstore.store import S3Store
 import gramtable
 from gramtable.storage.locations import located
 from gramtable_pipeline.builds import runner
-from gramtable_pipeline.store import locks, publishing
-from gramtable_pipeline.store.files import write_file
+from gramtable_pipeline.writing import locks, publishing
+from gramtable_pipeline.writing.files import write_file
 from gramtable_schemas.manifest import Manifest
 from tests.support import dying_build
 from tests.support.files import table_contents, without_fingerprint, write_jsonl

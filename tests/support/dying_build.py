@@ -10,12 +10,12 @@ import time
 
 from pyspark import SparkContext
 
+from gramtable.output import progress
 from gramtable.storage.bucket_path import BucketPath
 from gramtable_pipeline.calibration import fitting
 from gramtable_pipeline.cli.main import main
-from gramtable_pipeline.cli.output import progress
 from gramtable_pipeline.stages import write
-from gramtable_pipeline.store import locks, publishing
+from gramtable_pipeline.writing import locks, publishing
 
 
 def die(*_):

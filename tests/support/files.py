@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from gramtable.storage.generation import read_manifest
-from gramtable_pipeline.store.publishing import FolderPublisher
-from gramtable_pipeline.store.shards import write_blocks
+from gramtable_pipeline.writing.publishing import FolderPublisher
+from gramtable_pipeline.writing.shards import write_blocks
 from gramtable_schemas.manifest import Manifest, Store
 
 

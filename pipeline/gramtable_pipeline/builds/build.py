@@ -5,11 +5,11 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from gramtable.output import progress
 from gramtable.storage.locations import Location, located
 from gramtable_pipeline.builds.kinds import KINDS, for_kind, stages_for
 from gramtable_pipeline.builds.runner import in_order, run_stages
 from gramtable_pipeline.builds.starting import tokenizer_for, while_spark_starts
-from gramtable_pipeline.cli.output import progress
 from gramtable_pipeline.config import Config
 from gramtable_pipeline.inspection.summary import Summary, summarize, summary_of
 from gramtable_pipeline.sources.source import Source, find_source
@@ -17,8 +17,8 @@ from gramtable_pipeline.spark.session import active_session
 from gramtable_pipeline.stages.dataframes import frame_source
 from gramtable_pipeline.stages.ingest import warn_of_unknown_ids
 from gramtable_pipeline.stages.stage import Build
-from gramtable_pipeline.store import publishing
-from gramtable_pipeline.store.work import Work, report_path, work_folder
+from gramtable_pipeline.writing import publishing
+from gramtable_pipeline.writing.work import Work, report_path, work_folder
 from gramtable_schemas.errors import BucketError, Error
 from gramtable_schemas.manifest import Manifest
 

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
+from gramtable.output import progress
 from gramtable.pretrained.models import (
     chosen_device,
     context_length,
@@ -22,7 +23,6 @@ from gramtable.states.binding import format_for
 from gramtable.storage.sizes import parse_size
 from gramtable_pipeline.builds.kinds import for_kind
 from gramtable_pipeline.builds.sampling import sample_of
-from gramtable_pipeline.cli.output import progress
 from gramtable_pipeline.config import Config
 from gramtable_pipeline.mining.ngrams import NgramSpec, count_chunk, merge_runs
 from gramtable_pipeline.models import encoder

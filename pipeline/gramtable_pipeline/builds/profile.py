@@ -9,7 +9,7 @@ from gramtable_pipeline.builds.runner import run_stages, stages_to_run
 from gramtable_pipeline.stages import profile
 from gramtable_pipeline.stages.select import corpus_counts
 from gramtable_pipeline.stages.stage import Build
-from gramtable_pipeline.store.parquet import Stripe, read_stripes
+from gramtable_pipeline.writing.parquet import Stripe, read_stripes
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.hashing import Hashing
 from gramtable_schemas.keys import ID_DTYPE

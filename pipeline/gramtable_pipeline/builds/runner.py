@@ -8,15 +8,15 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from gramtable_pipeline.cli.output import progress
-from gramtable_pipeline.cli.output.wording import describe
+from gramtable.output import progress
+from gramtable.output.wording import describe
 from gramtable_pipeline.config import Config, settings_of
 from gramtable_pipeline.sources.source import Source
 from gramtable_pipeline.spark.executors import checksums_on_executors
 from gramtable_pipeline.spark.session import task_progress
 from gramtable_pipeline.stages import dataframes
 from gramtable_pipeline.stages.stage import Build, Context, Input, Skip, Stage
-from gramtable_pipeline.store.work import Output, checksums, fingerprint
+from gramtable_pipeline.writing.work import Output, checksums, fingerprint
 
 _CHECKSUMMED_ON_DRIVER = 64 << 20  # bytes, which take it less time than a job does
 
@@ -160,14 +160,14 @@ def _reuse_or_run(context: Context) -> Output | None:
             raise Skip(reason)
         if output := stage.output.find(context):
             reused = f"{stage.name:<10}{'reused':>8}  {describe(output.counts)}".rstrip()
-            progress.say(reused + f" from {subject}" * bool(subject))
+            progress.log(reused + f" from {subject}" * bool(subject))
         else:
             with _running(stage, build) as context.activity:
                 context.activity.subject, context.activity.steps = subject, stage.steps
                 output = stage.output.save(context, stage.run(context))
                 context.activity.result = context.activity.result or describe(output.counts)
     except Skip as skip:
-        progress.say(f"{stage.name:<10}{'skipped':>8}  {skip}")
+        progress.log(f"{stage.name:<10}{'skipped':>8}  {skip}")
         return None
     build.seconds[stage.name] = round(build.seconds.get(stage.name, 0) + output.seconds, 2)
     return output

@@ -13,7 +13,7 @@ from gramtable_pipeline.models.versions import tokenizer_origin
 from gramtable_pipeline.spark.executors import is_local
 from gramtable_pipeline.spark.session import LOG_NAME, plain_errors, start_session
 from gramtable_pipeline.spark.warming import warm_up
-from gramtable_pipeline.store.publishing import Publisher
+from gramtable_pipeline.writing.publishing import Publisher
 from gramtable_schemas.checksums import checksum
 from gramtable_schemas.errors import Error
 

@@ -10,9 +10,9 @@ from pathlib import Path
 from tempfile import gettempdir
 from typing import Any
 
+from gramtable.output import progress
 from gramtable.storage.locations import located
 from gramtable_pipeline.builds.build import outputs_of, run_build
-from gramtable_pipeline.cli.output import progress
 from gramtable_pipeline.config import Config
 from gramtable_pipeline.inspection.summary import Summary
 from gramtable_pipeline.models import encoder
@@ -21,8 +21,8 @@ from gramtable_pipeline.sources.source import input_files
 from gramtable_pipeline.spark.executors import is_local
 from gramtable_pipeline.spark.session import LOG_NAME, plain_errors, start_session
 from gramtable_pipeline.spark.warming import warm_up
-from gramtable_pipeline.store.files import stamp_of
-from gramtable_pipeline.store.work import work_folder
+from gramtable_pipeline.writing.files import stamp_of
+from gramtable_pipeline.writing.work import work_folder
 from gramtable_schemas.errors import Error
 
 _LEAST_PAUSE, _PAUSE_PER_LISTING = 0.2, 5  # in seconds, and as a multiple of the time that a listing takes
@@ -54,15 +54,15 @@ def watch(config: Config, last_stage: str | None, show: Callable[[Summary], obje
             has_built = True
         except (Error, OSError, _Superseded) as error:
             if isinstance(error, _Superseded) or _listing(config) != built:
-                progress.say("The input has changed again.")
+                progress.log("The input has changed again.")
                 continue
             if not has_built:
                 raise
-            progress.say(f"gramtable: error: {error}")
+            progress.log(f"gramtable: error: {error}")
         if _listing(config) == built:
             _stand_by(config, is_warm)
             is_warm = True
-            progress.say("Watching the input for changes. Ctrl-C stops.")
+            progress.log("Watching the input for changes. Ctrl-C stops.")
             _wait_for_change(config, built)
 
 

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from gramtable.decoding.memory import View
+from gramtable.output import progress
 from gramtable.phrases.reader import PhraseReader
 from gramtable_pipeline.calibration.recording import Recording
 from gramtable_pipeline.calibration.views import Fitter
-from gramtable_pipeline.cli.output import progress
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.calibration import Calibration
 

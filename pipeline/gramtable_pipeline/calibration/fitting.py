@@ -10,6 +10,7 @@ from gramtable.decoding.memory import WHOLE
 from gramtable.engines.transformers.architecture import checked_layer
 from gramtable.engines.transformers.identity import weight_signature
 from gramtable.engines.transformers.vocabulary import check_tokenizer
+from gramtable.output import progress
 from gramtable.phrases.reader import PhraseReader
 from gramtable_pipeline.calibration.control import fit_controls
 from gramtable_pipeline.calibration.embedding_map import fit_embedding_map
@@ -18,10 +19,9 @@ from gramtable_pipeline.calibration.intervals import ENOUGH_DOCUMENTS, interval,
 from gramtable_pipeline.calibration.recording import Recording
 from gramtable_pipeline.calibration.views import Fit, Fitter
 from gramtable_pipeline.calibration.vocabulary import fit_vocabulary
-from gramtable_pipeline.cli.output import progress
 from gramtable_pipeline.config import CalibrateConfig
 from gramtable_pipeline.sources.document import Document
-from gramtable_pipeline.store.files import write_file
+from gramtable_pipeline.writing.files import write_file
 from gramtable_schemas.calibration import Calibration, encode_calibration
 
 

@@ -8,12 +8,12 @@ import numpy as np
 import torch
 
 from gramtable.decoding.contexts import contexts_at
+from gramtable.output import progress
 from gramtable.phrases.reader import PhraseReader
 from gramtable.pretrained.models import context_length
 from gramtable.pretrained.tokenizer import plain_tokenizer, start_tokens
 from gramtable_pipeline.calibration.text import held_out_text, own_text
 from gramtable_pipeline.calibration.windows import Window, split_windows
-from gramtable_pipeline.cli.output import progress
 from gramtable_pipeline.sources.document import Document
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.keys import BOUNDARY

@@ -7,11 +7,11 @@ from itertools import islice
 import numpy as np
 import xxhash
 
+from gramtable.output import progress
 from gramtable.phrases.reader import PhraseReader
 from gramtable.pretrained.tokenizer import plain_tokenizer
 from gramtable_pipeline.calibration.repeats import Marked, mark_repeats, verdicts_on
 from gramtable_pipeline.calibration.windows import TooLittleText
-from gramtable_pipeline.cli.output import progress
 from gramtable_pipeline.sources.document import Document
 from gramtable_pipeline.tokens.vocabulary import encode_texts
 from gramtable_schemas.arrays import Array
@@ -53,7 +53,7 @@ def own_text(reader: PhraseReader, documents: Iterable[Document], max_tokens: in
             "Give text of the same kind that the table was not built from."
         )
     if len(new) < len(marked):
-        progress.say(f"warning: left out {copies}, because they are in the table's corpus, or nearly")
+        progress.log(f"warning: left out {copies}, because they are in the table's corpus, or nearly")
     tokens = sum(int(each.is_new.sum()) for each in new)
     if tokens < _LEAST_TOKENS:
         raise TooLittleText(
@@ -61,7 +61,7 @@ def own_text(reader: PhraseReader, documents: Iterable[Document], max_tokens: in
             "The table keeps the calibration that it has."
         )
     if tokens < min(_FEW_TOKENS, max_tokens // 2):
-        progress.say(f"warning: a fit on only {tokens:,} tokens is unreliable. Give {_FEW_TOKENS:,} or more.")
+        progress.log(f"warning: a fit on only {tokens:,} tokens is unreliable. Give {_FEW_TOKENS:,} or more.")
     return new
 
 

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from gramtable.extras import needs_extra
+from gramtable.output import progress
+from gramtable.output.wording import columns
 from gramtable.storage.sizes import format_size
 from gramtable_pipeline.cli.common import Commands, Result, add_device_and_dtype, add_settings, run_and_show, show
-from gramtable_pipeline.cli.output import progress
-from gramtable_pipeline.cli.output.wording import columns
 from gramtable_pipeline.config import Config, load_config, settings_of
 
 
@@ -54,10 +54,10 @@ def _build(arguments: argparse.Namespace) -> Result | None:
         if arguments.watch:
             from gramtable_pipeline.builds.watching import watch
 
-            progress.hush()
+            progress.stop_heartbeats()
             watch(config, arguments.last_stage, partial(show, arguments))
         summary = run_build(config, arguments.last_stage)
-    progress.say(f"{'total':<10}{time.perf_counter() - started:6.1f} s")
+    progress.log(f"{'total':<10}{time.perf_counter() - started:6.1f} s")
     return summary
 
 

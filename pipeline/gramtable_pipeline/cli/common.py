@@ -5,9 +5,9 @@ import json
 from collections.abc import Callable
 from typing import Any, TypeAlias, get_args
 
+from gramtable.output import progress
 from gramtable.retrieval.search import RERANKER
 from gramtable.storage.locations import address_of, local_folder
-from gramtable_pipeline.cli.output import progress
 from gramtable_pipeline.config import Config, Dtype, load_config
 from gramtable_schemas.errors import Error
 

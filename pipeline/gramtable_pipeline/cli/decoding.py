@@ -11,6 +11,8 @@ from typing import Any
 
 import gramtable
 from gramtable.extras import needs_extra
+from gramtable.output import progress
+from gramtable.output.wording import basis_of_gain, columns, perplexity_change, printable
 from gramtable.storage.handle import reader_of
 from gramtable.storage.hub import is_on_hub
 from gramtable.storage.locations import located
@@ -25,9 +27,7 @@ from gramtable_pipeline.cli.common import (
     table_command,
     utf8,
 )
-from gramtable_pipeline.cli.output import progress
-from gramtable_pipeline.cli.output.wording import basis_of_gain, columns, perplexity_change, printable
-from gramtable_pipeline.store.publishing import add_to_published
+from gramtable_pipeline.writing.publishing import add_to_published
 
 
 def add_commands(commands: Commands) -> None:

@@ -8,6 +8,8 @@ from typing import get_args
 
 import gramtable
 from gramtable.extras import needs_extra
+from gramtable.output import progress
+from gramtable.output.wording import printable, search_method
 from gramtable.phrases.table import searcher_of
 from gramtable.retrieval.passages import reference
 from gramtable.retrieval.search import By
@@ -20,11 +22,9 @@ from gramtable.storage.locations import local_folder, located
 from gramtable.storage.reader import Resources
 from gramtable.storage.sizes import format_size, parse_size
 from gramtable_pipeline.cli.common import Commands, Result, add_search_models, positive, some_text, table_command, utf8
-from gramtable_pipeline.cli.output import progress
-from gramtable_pipeline.cli.output.wording import printable, search_method
 from gramtable_pipeline.inspection.lookup_cache import export_lookup_cache
 from gramtable_pipeline.inspection.summary import summarize
-from gramtable_pipeline.store.publishing import verify_objects
+from gramtable_pipeline.writing.publishing import verify_objects
 from gramtable_schemas.manifest import GENERATION_NAME, MANIFEST_NAME, decode_manifest
 
 _OTHER_FORMATS = (".csv", ".tsv", ".json", ".jsonl", ".txt")
@@ -110,7 +110,7 @@ def _search(arguments: argparse.Namespace) -> Result:
         asked, lacking = (arguments.by, "") if arguments.by else searcher.best_way
         found, by = searcher.search(arguments.text, arguments.limit, arguments.under, asked)
     why = lacking or "The other models don't read this language." * (by != asked)
-    progress.say(f"Searched by {search_method(by, searcher.has_vectors)}. {why}".strip())
+    progress.log(f"Searched by {search_method(by, searcher.has_vectors)}. {why}".strip())
     shown = [
         f"{place}. {printable(reference(vars(passage)))}, score {passage.score:.2f}\n"
         + "\n".join(f"   {printable(line.expandtabs())}".rstrip() for line in passage.text.split("\n"))

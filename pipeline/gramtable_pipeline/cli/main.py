@@ -7,8 +7,8 @@ import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
+from gramtable.output.exits import exit_status
 from gramtable_pipeline.cli import building, cleaning, decoding, looking, packing, previewing, serving, upgrading
-from gramtable_pipeline.cli.output.exits import exit_status
 
 
 def main(argv: Sequence[str] | None = None) -> int:

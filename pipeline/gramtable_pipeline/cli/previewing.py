@@ -8,8 +8,8 @@ from itertools import islice
 from pathlib import Path
 
 from gramtable.extras import needs_extra
+from gramtable.output.wording import printable
 from gramtable_pipeline.cli.common import Commands, add_settings, positive
-from gramtable_pipeline.cli.output.wording import printable
 from gramtable_pipeline.config import load_config
 
 

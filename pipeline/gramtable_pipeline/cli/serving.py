@@ -12,8 +12,11 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 import gramtable
+from gramtable.commands.replies import ReplyPrinter
 from gramtable.engines.writer import CHAT, Json, Writer
 from gramtable.extras import needs_extra
+from gramtable.output import progress
+from gramtable.output.wording import search_method
 from gramtable.phrases.table import searcher_of
 from gramtable.server.assistant import Assistant
 from gramtable.server.live import LiveTable
@@ -30,9 +33,6 @@ from gramtable_pipeline.cli.common import (
     some_text,
     utf8,
 )
-from gramtable_pipeline.cli.output import progress
-from gramtable_pipeline.cli.output.replies import ReplyPrinter
-from gramtable_pipeline.cli.output.wording import search_method
 
 if TYPE_CHECKING:
     from gramtable.engines.local import LocalModel
@@ -126,7 +126,7 @@ def _serve(arguments: argparse.Namespace) -> None:
         app = application(Assistant(live, writer, arguments.strict), guard, arguments.queue)
         options: dict[str, Any] = {"lifespan": "off", "ws": "none", "timeout_graceful_shutdown": _PARTING_SECONDS}
         host = f"[{arguments.host}]" if ":" in arguments.host else arguments.host
-        progress.say(f"Serving at http://{host}:{listener.getsockname()[1]}/v1")
+        progress.log(f"Serving at http://{host}:{listener.getsockname()[1]}/v1")
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a child process is stopped too
         with suppress(KeyboardInterrupt):
             uvicorn.Server(uvicorn.Config(app, log_level="warning", **options)).run([listener])
@@ -163,7 +163,7 @@ def _live_table(arguments: argparse.Namespace, needs_passages: bool) -> LiveTabl
         )
         if needs_passages or reader_of(table).passages:
             by, lacking = (searcher := searcher_of(table)).best_way
-            progress.say(f"Searching by {search_method(by, searcher.has_vectors)}. {lacking}".strip())
+            progress.log(f"Searching by {search_method(by, searcher.has_vectors)}. {lacking}".strip())
         return table
 
     return LiveTable(arguments.table, opened)

@@ -11,8 +11,8 @@ from gramtable.storage.generation import Generation, read_manifest
 from gramtable.storage.hub import is_on_hub
 from gramtable.storage.locations import local_folder, located
 from gramtable_pipeline.cli.common import Commands, Result, table_command
-from gramtable_pipeline.store import publishing
-from gramtable_pipeline.store.files import link_or_copy
+from gramtable_pipeline.writing import publishing
+from gramtable_pipeline.writing.files import link_or_copy
 from gramtable_schemas.calibration import CALIBRATION_SUFFIX
 from gramtable_schemas.errors import Error
 from gramtable_schemas.manifest import FORMAT_VERSION

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 
 import gramtable
+from gramtable.output import progress
+from gramtable.output.wording import columns
 from gramtable.phrases.table import searcher_of
 from gramtable.pretrained.loading import auto_tokenizer
-from gramtable_pipeline.cli.output import progress
-from gramtable_pipeline.cli.output.wording import columns
 from gramtable_pipeline.evaluation.questions import Question, f1, holds_answer
 from gramtable_pipeline.evaluation.variants import Variants
 from gramtable_pipeline.models.completion import chat_prompt
@@ -65,7 +65,7 @@ def evaluate_questions(
     model: Any, table: gramtable.Table, questions: Sequence[Question], variants: Variants, chat: bool
 ) -> dict[str, Any]:
     by, lacking = searcher_of(table).best_way
-    progress.say(f"The passage for the prompt is found with --by {by}. {lacking}".strip())
+    progress.log(f"The passage for the prompt is found with --by {by}. {lacking}".strip())
     best = ["".join(passage.text for passage in table.search(question.text, 1, by=by)) for question in questions]
     figures = {}
     compared: Variants = {**variants, IN_PROMPT: nullcontext}

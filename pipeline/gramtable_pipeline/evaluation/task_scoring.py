@@ -15,9 +15,9 @@ from lm_eval.evaluator import evaluate
 from lm_eval.models.huggingface import HFLM, tqdm
 from transformers import set_seed
 
+from gramtable.output import progress
+from gramtable.output.wording import describe
 from gramtable.pretrained.loading import auto_tokenizer
-from gramtable_pipeline.cli.output import progress
-from gramtable_pipeline.cli.output.wording import describe
 from gramtable_pipeline.evaluation.task_samples import Sample
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.errors import Error

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from gramtable.extras import needs_extra
+from gramtable.output import progress
+from gramtable.output.wording import columns, printable
 from gramtable_pipeline.calibration.intervals import interval, resampled_means
-from gramtable_pipeline.cli.output import progress
-from gramtable_pipeline.cli.output.wording import columns, printable
 from gramtable_pipeline.evaluation.variants import Variants
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.errors import Error

@@ -9,11 +9,11 @@ import numpy as np
 import torch
 
 import gramtable
+from gramtable.output import progress
 from gramtable.pretrained.models import context_length
 from gramtable.pretrained.tokenizer import plain_tokenizer, start_tokens
 from gramtable.storage.handle import reader_of
 from gramtable_pipeline.calibration.intervals import ENOUGH_DOCUMENTS, interval, resampled_means
-from gramtable_pipeline.cli.output import progress
 from gramtable_pipeline.evaluation.names import completions
 from gramtable_pipeline.evaluation.overlap import overlap
 from gramtable_pipeline.evaluation.variants import CONTROL_OF, Variants

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from gramtable_pipeline.cli.output.wording import columns
+from gramtable.output.wording import columns
 from gramtable_pipeline.evaluation.variants import CONTROL_OF
 
 _METRICS = ("perplexity", "accuracy", "completion")

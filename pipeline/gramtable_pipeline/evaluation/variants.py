@@ -9,9 +9,9 @@ import gramtable
 from gramtable.engines.transformers.attach import attach_view
 from gramtable.engines.transformers.identity import calibration_for
 from gramtable.engines.transformers.vocabulary import check_tokenizer
+from gramtable.output import progress
 from gramtable.storage.handle import reader_of
 from gramtable_pipeline.calibration.control import control_arrays, control_view
-from gramtable_pipeline.cli.output import progress
 
 Variants = Mapping[str, Callable[[], AbstractContextManager[object]]]
 
@@ -32,7 +32,7 @@ def ablations(model: Any, table: gramtable.Table) -> Variants:
     reader = reader_of(table)
     calibration = calibration_for(model, reader.generation.calibrations())
     if calibration is None:
-        progress.say("The controls are left out, because they are fitted by gramtable calibrate.")
+        progress.log("The controls are left out, because they are fitted by gramtable calibrate.")
         return {}
     variants, arrays = {}, control_arrays(model, reader, calibration)
     for half in ("continuations", "vectors") if reader.dim else ("continuations",):

@@ -12,9 +12,9 @@ from gramtable.decoding.contexts import contexts_at
 from gramtable.decoding.recall.method import Recall
 from gramtable.engines.transformers.attach import default_methods, memory_for
 from gramtable.engines.transformers.identity import calibration_for
+from gramtable.output.wording import printable
 from gramtable.retrieval.passages import reference
 from gramtable.storage.handle import reader_of
-from gramtable_pipeline.cli.output.wording import printable
 from gramtable_schemas.passages import spell
 
 BACKED_OFF = "The memory backed off: this text is unlike the table's corpus."

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 
 import gramtable
+from gramtable.output.wording import columns
 from gramtable.phrases.reader import PhraseReader
 from gramtable.pretrained.tokenizer import plain_tokenizer
 from gramtable.storage.handle import reader_of
-from gramtable_pipeline.cli.output.wording import columns
 from gramtable_pipeline.tokens.spelling import token_text
 from gramtable_schemas.arrays import Array
 

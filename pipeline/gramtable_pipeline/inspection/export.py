@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from gramtable.output import progress
 from gramtable.phrases.reader import PhraseReader
-from gramtable_pipeline.cli.output import progress
 from gramtable_pipeline.inspection.phrases import frames_of
-from gramtable_pipeline.store.files import sync
+from gramtable_pipeline.writing.files import sync
 from gramtable_schemas.arrays import offsets_of
 from gramtable_schemas.errors import Error
 from gramtable_schemas.phrases import FRAME_PHRASES, KINDS, PhraseColumns

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 import gramtable
+from gramtable.output.wording import columns, printable
 from gramtable.pretrained.tokenizer import plain_tokenizer
 from gramtable.storage.budget import plan_rows
 from gramtable.storage.handle import reader_of
 from gramtable.storage.policy import Policy
 from gramtable.storage.reader import Resources
-from gramtable_pipeline.cli.output.wording import columns, printable
 from gramtable_pipeline.tokens.spelling import token_text
 
 _SHOWN_CONTINUATIONS = 4

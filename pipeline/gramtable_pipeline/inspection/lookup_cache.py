@@ -10,10 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
+from gramtable.output import progress
 from gramtable.phrases.reader import PhraseReader
-from gramtable_pipeline.cli.output import progress
 from gramtable_pipeline.inspection.phrases import frames_of
-from gramtable_pipeline.store.files import replacing
+from gramtable_pipeline.writing.files import replacing
 from gramtable_schemas.arrays import Array, Ragged, offsets_of, ranges
 from gramtable_schemas.errors import Error
 

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 import gramtable
+from gramtable.output.wording import columns
 from gramtable.phrases.neighbors import nearest_phrases
 from gramtable.phrases.reader import PhraseReader
 from gramtable.pretrained.encoder import check_same_encoder, load_encoder
 from gramtable.storage.generation import read_manifest
 from gramtable.storage.handle import reader_of
-from gramtable_pipeline.cli.output.wording import columns
 from gramtable_pipeline.models.encoder import BLANK
 
 _SHOWN_CHARACTERS = 100

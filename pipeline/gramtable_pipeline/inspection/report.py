@@ -7,15 +7,15 @@ from typing import Any
 
 import jinja2
 
+from gramtable.output.wording import basis_of_gain, printable
 from gramtable.phrases.reader import PhraseReader
 from gramtable.storage.generation import read_manifest
 from gramtable.storage.locations import Location
 from gramtable.storage.reader import Resources
 from gramtable.storage.sizes import format_size
-from gramtable_pipeline.cli.output.wording import basis_of_gain, printable
 from gramtable_pipeline.inspection import caching, phrases, plots, recalling
 from gramtable_pipeline.inspection.summary import facts_of, sizes_of
-from gramtable_pipeline.store.files import write_file
+from gramtable_pipeline.writing.files import write_file
 from gramtable_schemas.calibration import Calibration
 from gramtable_schemas.held_out import HOW_TO_HOLD_OUT
 from gramtable_schemas.manifest import Manifest

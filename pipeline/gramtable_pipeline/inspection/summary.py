@@ -5,9 +5,9 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from gramtable.output.wording import basis_of_gain, columns, describe, perplexity_change, printable
 from gramtable.storage.generation import Generation
 from gramtable.storage.sizes import format_size
-from gramtable_pipeline.cli.output.wording import basis_of_gain, columns, describe, perplexity_change, printable
 from gramtable_schemas.calibration import Calibration
 from gramtable_schemas.held_out import how_to_give_text
 from gramtable_schemas.manifest import Manifest

@@ -9,7 +9,7 @@ import numpy as np
 from gramtable.pretrained.encoder import new_encoder
 from gramtable.pretrained.loading import load_pretrained
 from gramtable_pipeline.config import EmbedConfig
-from gramtable_pipeline.store.files import stamp_of
+from gramtable_pipeline.writing.files import stamp_of
 from gramtable_schemas.arrays import Array
 
 _BATCH_TOKENS = 2048  # more would leave the CPU's cache

@@ -4,8 +4,8 @@ from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 
-from gramtable_pipeline.store.files import describe_file, stamp_of
-from gramtable_pipeline.store.work import fingerprint
+from gramtable_pipeline.writing.files import describe_file, stamp_of
+from gramtable_pipeline.writing.work import fingerprint
 
 _CHECKSUMMED_BYTES = 64 << 20  # a larger file holds weights, and is known by its size and time
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from gramtable_pipeline.store.files import stamp_of
+from gramtable_pipeline.writing.files import stamp_of
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.checksums import checksum
 from gramtable_schemas.errors import Error

@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 
 from gramtable.extras import needs_extra
+from gramtable.output import progress
 from gramtable.storage.locations import Location
-from gramtable_pipeline.cli.output import progress
 from gramtable_pipeline.config import Config
 from gramtable_pipeline.rows.addressing import assumed_hashing, own_hashing
 from gramtable_pipeline.rows.layout import in_slot_order
 from gramtable_pipeline.rows.matrix import StoredMatrix
-from gramtable_pipeline.store import publishing
-from gramtable_pipeline.store.files import write_file
-from gramtable_pipeline.store.shards import write_rows
-from gramtable_pipeline.store.work import fingerprint
+from gramtable_pipeline.writing import publishing
+from gramtable_pipeline.writing.files import write_file
+from gramtable_pipeline.writing.shards import write_rows
+from gramtable_pipeline.writing.work import fingerprint
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.errors import Error
 from gramtable_schemas.hashing import Hashing

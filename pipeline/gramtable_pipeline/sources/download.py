@@ -14,12 +14,12 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
 
+from gramtable.output import progress
+from gramtable.output.exits import exit_status
 from gramtable.storage.sizes import format_size
-from gramtable_pipeline.cli.output import progress
-from gramtable_pipeline.cli.output.exits import exit_status
 from gramtable_pipeline.sources.wikipedia import exports
-from gramtable_pipeline.store.files import sync
-from gramtable_pipeline.store.locks import locked
+from gramtable_pipeline.writing.files import sync
+from gramtable_pipeline.writing.locks import locked
 from gramtable_schemas.checksums import checksum
 from gramtable_schemas.errors import Error
 
@@ -71,7 +71,7 @@ def download(corpus: str, url: str, folder: Path, contact: str) -> None:
     names = _file_name(ADDRESSES[corpus]), *(exports.IN_FOLDERS if corpus == "wikipedia" else ())
     addresses = [url + name for name in names] if url.endswith("/") else [url]
     if (target := folder / _file_name(addresses[0])).exists() and not exports.LIST_NAME.fullmatch(target.name):
-        progress.say(f"{target} is already here ({format_size(target.stat().st_size)}). Delete it to get a newer one.")
+        progress.log(f"{target} is already here ({format_size(target.stat().st_size)}). Delete it to get a newer one.")
         return
     folder.mkdir(parents=True, exist_ok=True)
     with locked(folder / ".lock", f"Another download is writing to {folder}. Wait for it, or stop it."):
@@ -79,7 +79,7 @@ def download(corpus: str, url: str, folder: Path, contact: str) -> None:
         drafts = {(remote := _probe(url, contact)): _draft_of(remote, folder) for url in checksums}
         _announce(drafts, folder)
         if drafts and corpus == "wikipedia" and not contact:
-            progress.say(f"warning: {_CONTACT}")
+            progress.log(f"warning: {_CONTACT}")
         for remote, draft in drafts.items():
             _complete(remote, draft, checksums[remote.url], contact)
         # An index or a part fits only those of its own date, so none shows before all are whole.
@@ -159,7 +159,7 @@ def _announce(drafts: dict[_Remote, Path], folder: Path) -> None:
     size = format_size(total) if total else "of a size that the server does not tell"
     here = f", of which {format_size(held)} are already here" if held else ""
     what = f"Downloading {len(drafts)} file{'s' * (len(drafts) > 1)} into {folder}: {size}{here}."
-    progress.say(what if drafts else f"Every part is already here, in {folder}.")
+    progress.log(what if drafts else f"Every part is already here, in {folder}.")
     if total - held > (free := shutil.disk_usage(folder).free):
         raise Error(f"The download needs {format_size(total - held)} of disk, and {folder} has {format_size(free)}.")
 

@@ -7,7 +7,7 @@ from itertools import accumulate
 
 import xxhash
 
-from gramtable_pipeline.cli.output.wording import printable
+from gramtable.output.wording import printable
 from gramtable_pipeline.config import IngestConfig
 from gramtable_pipeline.sources.document import Document, Skipped
 from gramtable_pipeline.sources.notices import note

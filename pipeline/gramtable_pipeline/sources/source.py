@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from gramtable.extras import needs_extra
+from gramtable.output import progress
+from gramtable.output.wording import describe
 from gramtable.storage.locations import Location, located
-from gramtable_pipeline.cli.output import progress
-from gramtable_pipeline.cli.output.wording import describe
 from gramtable_pipeline.config import IngestConfig
 from gramtable_pipeline.sources.document import Document, Malformed, Part
 from gramtable_pipeline.sources.finding import hub
@@ -28,7 +28,7 @@ from gramtable_pipeline.sources.tally import (
     giving_up_early,
     warn,
 )
-from gramtable_pipeline.store.files import stamp_of
+from gramtable_pipeline.writing.files import stamp_of
 from gramtable_schemas.errors import Error
 
 
@@ -148,4 +148,4 @@ def _documents_of(source: Source, config: IngestConfig) -> Iterator[Document]:
                 warn(record.warning)
     tally.check(source.name, config)
     if tally.skipped or tally.malformed or tally.noted:
-        progress.say(f"{source.name}: {describe(tally.counts())}")
+        progress.log(f"{source.name}: {describe(tally.counts())}")

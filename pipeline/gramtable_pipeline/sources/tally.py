@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from gramtable_pipeline.cli.output import progress
-from gramtable_pipeline.cli.output.wording import describe, printable
+from gramtable.output import progress
+from gramtable.output.wording import describe, printable
 from gramtable_pipeline.config import IngestConfig
 from gramtable_pipeline.sources.document import Document, Malformed, Record, Skipped
 from gramtable_pipeline.sources.ids import BY_POSITION, refusal_of_positions
@@ -95,7 +95,7 @@ def giving_up_early(records: Iterator[Record | Notice], file: str, config: Inges
 
 def warn(warning: str) -> None:
     if warning:
-        progress.say(f"warning: {printable(warning)}")
+        progress.log(f"warning: {printable(warning)}")
 
 
 def describe_malformed(file: str, record: Malformed) -> str:

@@ -13,8 +13,8 @@ from pyspark.sql import SparkSession
 from gramtable.storage.bucket_path import BucketPath
 from gramtable.storage.locations import Location
 from gramtable_pipeline.spark.frames import Sizing, batch_of, map_items
-from gramtable_pipeline.store.access import User
-from gramtable_pipeline.store.work import checksums
+from gramtable_pipeline.writing.access import User
+from gramtable_pipeline.writing.work import checksums
 from gramtable_schemas.errors import Error
 
 _PACKAGES = (

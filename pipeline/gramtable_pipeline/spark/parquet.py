@@ -15,9 +15,9 @@ from pyspark.sql import DataFrame, SparkSession
 from gramtable.storage.locations import Location
 from gramtable_pipeline.spark.chains import map_batches
 from gramtable_pipeline.spark.frames import batch_of, map_items
-from gramtable_pipeline.store.files import remove
-from gramtable_pipeline.store.parquet import Stripe, read_stripes, write_files
-from gramtable_pipeline.store.work import Output
+from gramtable_pipeline.writing.files import remove
+from gramtable_pipeline.writing.parquet import Stripe, read_stripes, write_files
+from gramtable_pipeline.writing.work import Output
 
 Tally = Callable[[pa.RecordBatch], Mapping[str, int]]
 

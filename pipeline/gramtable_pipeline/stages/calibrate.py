@@ -4,16 +4,16 @@ from contextlib import closing
 from dataclasses import asdict, replace
 from pathlib import Path
 
+from gramtable.output import progress
+from gramtable.output.wording import printable
 from gramtable.phrases.reader import PhraseReader
 from gramtable.storage.reader import Resources
 from gramtable_pipeline.calibration.windows import TooLittleText
-from gramtable_pipeline.cli.output import progress
-from gramtable_pipeline.cli.output.wording import printable
 from gramtable_pipeline.config import CalibrateConfig
 from gramtable_pipeline.stages.sinks import Addition
 from gramtable_pipeline.stages.stage import Context, Skip, Stage
-from gramtable_pipeline.store.files import remove
-from gramtable_pipeline.store.inheriting import INHERITED, OUTDATED
+from gramtable_pipeline.writing.files import remove
+from gramtable_pipeline.writing.inheriting import INHERITED, OUTDATED
 from gramtable_schemas.calibration import Calibration
 from gramtable_schemas.errors import Error
 from gramtable_schemas.held_out import how_to_give_text
@@ -47,7 +47,7 @@ def _calibrate(context: Context) -> list[Path]:
                 else:
                     files += _fit(context, reader, earlier.model, earlier)
             except (Error, RuntimeError) as error:  # torch's when memory runs out
-                progress.say(printable(f"warning: {earlier.model} keeps its calibration of an earlier build. {error}"))
+                progress.log(printable(f"warning: {earlier.model} keeps its calibration of an earlier build. {error}"))
         return files
 
 

@@ -18,7 +18,7 @@ from gramtable_pipeline.sources.records.fields import FieldReader
 from gramtable_pipeline.sources.source import Source
 from gramtable_pipeline.spark.chains import map_batches
 from gramtable_pipeline.spark.session import NO_CONNECT
-from gramtable_pipeline.store.work import fingerprint
+from gramtable_pipeline.writing.work import fingerprint
 from gramtable_schemas.checksums import checksum
 from gramtable_schemas.errors import Error
 

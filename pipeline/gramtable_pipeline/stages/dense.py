@@ -21,7 +21,7 @@ from gramtable_pipeline.spark.shuffles import to_arrow
 from gramtable_pipeline.stages.passages import records_in
 from gramtable_pipeline.stages.sinks import Parquet, Written
 from gramtable_pipeline.stages.stage import Build, Context, Stage
-from gramtable_pipeline.store.shards import rows_per_shard, store_of, write_blocks
+from gramtable_pipeline.writing.shards import rows_per_shard, store_of, write_blocks
 from gramtable_schemas import typed
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.blocks import pack_records, pack_rows

@@ -15,8 +15,8 @@ import xxhash
 from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
+from gramtable.output.wording import printable
 from gramtable.storage.locations import Location
-from gramtable_pipeline.cli.output.wording import printable
 from gramtable_pipeline.sources.document import Document, Malformed, Part, Record, Skipped
 from gramtable_pipeline.sources.documents.confined import UNCONVERTED
 from gramtable_pipeline.sources.ids import BY_POSITION, REMOVED
@@ -39,8 +39,8 @@ from gramtable_pipeline.spark.frames import map_items
 from gramtable_pipeline.stages import dataframes
 from gramtable_pipeline.stages.sinks import Parquet, Written
 from gramtable_pipeline.stages.stage import Build, Context, Input, Stage
-from gramtable_pipeline.store.files import remove, replacing, write_file
-from gramtable_pipeline.store.parquet import Stripe, read_stripes
+from gramtable_pipeline.writing.files import remove, replacing, write_file
+from gramtable_pipeline.writing.parquet import Stripe, read_stripes
 from gramtable_schemas.checksums import checksum
 from gramtable_schemas.stages import INGESTED
 

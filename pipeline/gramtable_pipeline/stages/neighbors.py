@@ -8,8 +8,8 @@ from pyspark.sql import functions as F
 
 from gramtable.storage.locations import Location
 from gramtable_pipeline.spark.frames import ragged, write_shards
-from gramtable_pipeline.store.files import write_file
-from gramtable_pipeline.store.shards import rows_per_shard
+from gramtable_pipeline.writing.files import write_file
+from gramtable_pipeline.writing.shards import rows_per_shard
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.manifest import File
 from gramtable_schemas.rows import RowFormat, decode_vectors

@@ -17,7 +17,7 @@ from gramtable_pipeline.spark.chains import map_batches
 from gramtable_pipeline.spark.frames import batch_of, ragged, written_batch
 from gramtable_pipeline.spark.shuffles import Group, shuffle, to_arrow
 from gramtable_pipeline.stages.stage import Context
-from gramtable_pipeline.store.shards import BlockWriter, phrase_pieces, write_index
+from gramtable_pipeline.writing.shards import BlockWriter, phrase_pieces, write_index
 from gramtable_schemas.arrays import Array, Ragged
 from gramtable_schemas.blocks import pack_records
 from gramtable_schemas.keys import MARKER

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from gramtable_pipeline.stages import write
 from gramtable_pipeline.stages.sinks import NewGeneration
 from gramtable_pipeline.stages.stage import Context, Skip, Stage
-from gramtable_pipeline.store.work import Output
+from gramtable_pipeline.writing.work import Output
 from gramtable_schemas.manifest import Manifest
 
 _SEARCH = ("passages", "postings", "dense")

@@ -6,7 +6,7 @@ from pyspark.sql import functions as F
 
 from gramtable.storage.locations import Location
 from gramtable_pipeline.spark.frames import ragged, write_shards, written_parts
-from gramtable_pipeline.store.shards import rows_per_shard, store_of, write_blocks
+from gramtable_pipeline.writing.shards import rows_per_shard, store_of, write_blocks
 from gramtable_schemas.blocks import pack_records
 from gramtable_schemas.manifest import File, Store
 

@@ -11,8 +11,8 @@ from gramtable.storage.reader import Resources
 from gramtable_pipeline.spark.executors import is_local
 from gramtable_pipeline.stages.sinks import Addition
 from gramtable_pipeline.stages.stage import Context, Skip, Stage
-from gramtable_pipeline.store.files import write_file
-from gramtable_pipeline.store.work import fingerprint
+from gramtable_pipeline.writing.files import write_file
+from gramtable_pipeline.writing.work import fingerprint
 from gramtable_schemas.manifest import Manifest
 from gramtable_schemas.passages import encode_scorer
 

@@ -13,9 +13,9 @@ from gramtable_pipeline.config import recorded
 from gramtable_pipeline.sources.redaction import label
 from gramtable_pipeline.spark.parquet import Tally, write_rows
 from gramtable_pipeline.stages.stage import Context
-from gramtable_pipeline.store.files import remove
-from gramtable_pipeline.store.inheriting import inherit_calibrations
-from gramtable_pipeline.store.work import Output
+from gramtable_pipeline.writing.files import remove
+from gramtable_pipeline.writing.inheriting import inherit_calibrations
+from gramtable_pipeline.writing.work import Output
 from gramtable_schemas.manifest import Manifest
 
 _ENTRIES = ("exclude", "exclude_ids")

@@ -13,9 +13,9 @@ from uuid import uuid4
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
+from gramtable.output.progress import Activity
 from gramtable.storage.bucket_path import BucketPath
 from gramtable.storage.locations import Location
-from gramtable_pipeline.cli.output.progress import Activity
 from gramtable_pipeline.config import Config
 from gramtable_pipeline.models.encoder import check_encoder
 from gramtable_pipeline.sources.finding.paths import files_of
@@ -25,10 +25,10 @@ from gramtable_pipeline.spark.frames import Sizing, releasing_caches
 from gramtable_pipeline.spark.interrupts import interruptible
 from gramtable_pipeline.spark.parquet import read_rows
 from gramtable_pipeline.spark.session import LOG_NAME, is_embedded, plain_errors, start_session
-from gramtable_pipeline.store.access import User, open_to
-from gramtable_pipeline.store.publishing import LOCK_NAME, Publisher
-from gramtable_pipeline.store.work import Output, Work
 from gramtable_pipeline.tokens.vocabulary import Vocabulary, stored_vocabulary
+from gramtable_pipeline.writing.access import User, open_to
+from gramtable_pipeline.writing.publishing import LOCK_NAME, Publisher
+from gramtable_pipeline.writing.work import Output, Work
 from gramtable_schemas.manifest import File, Store
 
 Result = TypeVar("Result")

@@ -24,9 +24,9 @@ from gramtable_pipeline.spark.shuffles import to_arrow
 from gramtable_pipeline.stages.passages import records_in
 from gramtable_pipeline.stages.sinks import Files
 from gramtable_pipeline.stages.stage import Build, Context, Stage
-from gramtable_pipeline.store.files import link_or_copy, remove_drafts, write_file
-from gramtable_pipeline.store.shards import rows_per_shard, store_of, write_blocks
-from gramtable_pipeline.store.work import Output
+from gramtable_pipeline.writing.files import link_or_copy, remove_drafts, write_file
+from gramtable_pipeline.writing.shards import rows_per_shard, store_of, write_blocks
+from gramtable_pipeline.writing.work import Output
 from gramtable_schemas.arrays import Array, Ragged
 from gramtable_schemas.blocks import BLOCK_BYTES, Packed, pack_records
 from gramtable_schemas.checksums import checksum, sealed, unsealed

@@ -19,10 +19,10 @@ from gramtable_pipeline.stages import calibrate, neighbors, scorer, select, stat
 from gramtable_pipeline.stages.phrase_shards import write_keys, write_phrases
 from gramtable_pipeline.stages.sinks import NewGeneration
 from gramtable_pipeline.stages.stage import Build, Context, Stage
-from gramtable_pipeline.store.files import write_file
-from gramtable_pipeline.store.inheriting import baseline_for, link_files
-from gramtable_pipeline.store.shards import LMDB_VERSION, rows_per_shard, store_of, write_blocks
-from gramtable_pipeline.store.work import fingerprint
+from gramtable_pipeline.writing.files import write_file
+from gramtable_pipeline.writing.inheriting import baseline_for, link_files
+from gramtable_pipeline.writing.shards import LMDB_VERSION, rows_per_shard, store_of, write_blocks
+from gramtable_pipeline.writing.work import fingerprint
 from gramtable_schemas.blocks import pack_rows
 from gramtable_schemas.held_out import encode_documents, encode_held_out, passages
 from gramtable_schemas.keys import ID_DTYPE

@@ -12,10 +12,10 @@ from tokenizers import Tokenizer
 from gramtable.pretrained.tokenizer import plain_tokenizer
 from gramtable.storage.locations import Location
 from gramtable_pipeline.sources.document import GAP
-from gramtable_pipeline.store.files import write_file
 from gramtable_pipeline.tokens.spelling import Speller, spellings_of
 from gramtable_pipeline.tokens.windows import WINDOW_CHARACTERS, encode_in_windows
 from gramtable_pipeline.tokens.word_cache import WordCache, splits_before_spaces
+from gramtable_pipeline.writing.files import write_file
 from gramtable_schemas.arrays import Ragged, offsets_of
 from gramtable_schemas.checksums import checksum
 from gramtable_schemas.keys import BOUNDARY, decode_keys, token_bytes_for

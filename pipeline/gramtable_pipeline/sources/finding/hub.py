@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import xxhash
 
-from gramtable_pipeline.cli.output.wording import printable
+from gramtable.output.wording import printable
 from gramtable_pipeline.config import IngestConfig
 from gramtable_pipeline.sources import limits
 from gramtable_pipeline.sources.document import Part, Record

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from gramtable.output import progress
+from gramtable.output.wording import printable
 from gramtable.storage.bucket_path import BucketPath
 from gramtable.storage.locations import Location, located
-from gramtable_pipeline.cli.output import progress
-from gramtable_pipeline.cli.output.wording import printable
 from gramtable_schemas.errors import Error
 
 # It is given a path that was found, and the match or folder that it was found in.
@@ -70,7 +70,7 @@ def _visible_files(root: Location, leaves_out: LeavesOut) -> Iterator[Location]:
                     entered.add(folder)
                     waiting += sorted((inner for inner in path.iterdir() if not _is_hidden(inner)), key=str)[::-1]
             elif not is_file:
-                progress.say(f"warning: passed over {printable(str(path))}: it is a broken link or a pipe")
+                progress.log(f"warning: passed over {printable(str(path))}: it is a broken link or a pipe")
         except OSError as error:
             raise Error(f"Can't read {error.filename or path}: {error.strerror}.") from error
 

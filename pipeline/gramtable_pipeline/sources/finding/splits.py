@@ -3,8 +3,8 @@
 import re
 from collections.abc import Collection, Iterable
 
-from gramtable_pipeline.cli.output import progress
-from gramtable_pipeline.cli.output.wording import printable
+from gramtable.output import progress
+from gramtable.output.wording import printable
 
 _CORPUS_FILE = re.compile(r"\.(?:jsonl?|ndjson|[ct]sv|parquet|arrow|txt)(?:\.\w+)?\Z")
 _SPLIT = re.compile(r"(?<![a-z])(train|test|valid(?:ation)?|val|dev|eval(?:uation)?)(?:ing)?(?![a-z])")
@@ -17,7 +17,7 @@ def splits_to_read(splits: Collection[str], dataset: str, how_to_choose: str) ->
     if len(splits) > 1:
         left = ", ".join(split for split in splits if split not in read)
         choice = f"the split{'s' * (len(read) > 1)} {', '.join(read)}" + f", and not {left}" * bool(left)
-        progress.say(printable(f"{dataset}: reading {choice}. To choose a split, {how_to_choose}."))
+        progress.log(printable(f"{dataset}: reading {choice}. To choose a split, {how_to_choose}."))
     return read
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from gramtable_pipeline.cli.output.wording import printable
+from gramtable.output.wording import printable
 from gramtable_pipeline.config import IngestConfig
 from gramtable_pipeline.sources.document import Record
 from gramtable_pipeline.sources.records.fields import WEIGHED_RECORDS, FieldReader

@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
-from gramtable_pipeline.cli.output.wording import printable
+from gramtable.output.wording import printable
 from gramtable_pipeline.config import IngestConfig
 from gramtable_pipeline.sources.containers.charsets import BAD_BYTE, NOT_IN_ENCODING, OR_MARK
 from gramtable_pipeline.sources.document import Document, Malformed, Record, Skipped

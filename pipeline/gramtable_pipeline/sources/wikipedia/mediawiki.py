@@ -22,7 +22,7 @@ from gramtable_pipeline.sources.wikipedia.dumps.streams import (
 )
 from gramtable_pipeline.sources.wikipedia.wikitext.article import article_of
 from gramtable_pipeline.sources.wikipedia.wikitext.site import Site
-from gramtable_pipeline.store.files import pinned
+from gramtable_pipeline.writing.files import pinned
 from gramtable_schemas.errors import Error
 
 _SECOND_STREAM_WITHIN = 16 << 20

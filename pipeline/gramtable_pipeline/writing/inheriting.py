@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from gramtable.output import progress
+from gramtable.output.wording import printable
 from gramtable.storage.locations import Location
-from gramtable_pipeline.cli.output import progress
-from gramtable_pipeline.cli.output.wording import printable
-from gramtable_pipeline.store.files import describe_file, link_or_copy, remove, write_file
+from gramtable_pipeline.writing.files import describe_file, link_or_copy, remove, write_file
 from gramtable_schemas.calibration import CALIBRATION_SUFFIX, decode_calibration, encode_calibration
 from gramtable_schemas.errors import BucketError, CorruptTable
 from gramtable_schemas.manifest import File, Manifest
@@ -58,7 +58,7 @@ def inherit_calibrations(out: Location, old: Manifest, new: Manifest) -> None:
                 write_file(out / new.generation / path.name, encode_calibration(kept))
             elif new.tokenizer and (found.model != new.tokenizer.model or "held_out" not in new.files):
                 why = f"the calibration for {found.model} is dropped, because the tokenizer or the encoder has changed"
-                progress.say(printable(f"warning: {why}. Run: gramtable calibrate {out} --model {found.model}"))
+                progress.log(printable(f"warning: {why}. Run: gramtable calibrate {out} --model {found.model}"))
 
 
 def _spaces_of(manifest: Manifest) -> object:

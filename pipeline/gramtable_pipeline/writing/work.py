@@ -12,8 +12,8 @@ from typing import Any
 
 from gramtable.storage.bucket_path import BucketPath
 from gramtable.storage.locations import Location, located
-from gramtable_pipeline.store.files import describe_file, listed, remove, write_file
-from gramtable_pipeline.store.locks import locked
+from gramtable_pipeline.writing.files import describe_file, listed, remove, write_file
+from gramtable_pipeline.writing.locks import locked
 from gramtable_schemas.checksums import checksum
 from gramtable_schemas.errors import Error
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from gramtable.phrases.pages import map_of_pages
 from gramtable.storage.locations import Location
-from gramtable_pipeline.store.files import describe_draft, replacing
+from gramtable_pipeline.writing.files import describe_draft, replacing
 from gramtable_schemas.arrays import Array, Ragged
 from gramtable_schemas.blocks import BlockMap, Packed, encode_map, map_of, pack_rows, row_geometry
 from gramtable_schemas.checksums import checksum

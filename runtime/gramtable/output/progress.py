@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from gramtable_pipeline.cli.output.wording import printable
+from gramtable.output.wording import printable
 
 _TERMINAL_SECONDS, _LOG_SECONDS = 1, 20
 _CLEAR_LINE = "\r\033[K"
@@ -42,7 +42,7 @@ class Activity:
         return time.perf_counter() - self.started
 
 
-def say(message: str) -> None:
+def log(message: str) -> None:
     message = "\n".join(map(printable, message.split("\n")))
     print(_CLEAR_LINE * sys.stderr.isatty() + message, file=sys.stderr, flush=True)
 
@@ -50,7 +50,7 @@ def say(message: str) -> None:
 _running: list[Activity] = []
 
 
-def hush() -> None:
+def stop_heartbeats() -> None:
     """Ends the heartbeats that are showing, because a result has begun to print."""
     for activity in _running:
         if not activity.finished.is_set():
@@ -63,7 +63,7 @@ def timed(name: str, detail: Callable[[], str] = str) -> Iterator[Activity]:
     """Shows a heartbeat during the block, and then a line with its seconds and its result."""
     with heartbeat(name, detail) as current:
         yield current
-    say(f"{name:<10}{current.seconds:6.1f} s  {current.result}" + f" from {current.subject}" * bool(current.subject))
+    log(f"{name:<10}{current.seconds:6.1f} s  {current.result}" + f" from {current.subject}" * bool(current.subject))
 
 
 @contextmanager

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from gramtable.storage.locations import Location
-from gramtable_pipeline.store.files import replacing
+from gramtable_pipeline.writing.files import replacing
 from gramtable_schemas.errors import Error
 
 _FILE_BYTES = 64 << 20

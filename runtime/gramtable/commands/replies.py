@@ -4,9 +4,9 @@ import re
 import textwrap
 from typing import Any
 
+from gramtable.output import progress
+from gramtable.output.wording import printable
 from gramtable.retrieval.passages import reference
-from gramtable_pipeline.cli.output import progress
-from gramtable_pipeline.cli.output.wording import printable
 
 _ESCAPED = re.compile(r"[^\n\t]+")
 _SHOWN_CHARACTERS = 80
@@ -24,7 +24,7 @@ class ReplyPrinter:
             self._annotations += (own["url_citation"] for own in choice["delta"].get("annotations") or ())
             self._unsupported += choice.get("unsupported", ())
             if self._is_shown and text:
-                progress.hush()
+                progress.stop_heartbeats()
                 print(_ESCAPED.sub(lambda found: printable(found[0]), text), end="", flush=True)
 
     def result(self) -> dict[str, Any]:

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
+from gramtable.output import progress
 from gramtable.storage.bucket_path import BucketPath, Version
 from gramtable.storage.locations import Location
-from gramtable_pipeline.cli.output import progress
 from gramtable_schemas.errors import BucketError, Error
 
 RENEW_SECONDS, EXPIRY_SECONDS = 4.0, 30.0
@@ -67,7 +67,7 @@ def _once_free(path: BucketPath, refusal: str) -> Version | None:
     """Watches a lease until it is released or has stood still for long enough. No two machines' clocks are compared."""
     (data, version), started = path.read_if_there(), time.monotonic()
     if (first := data) != _RELEASED:
-        progress.say(
+        progress.log(
             f"Waiting up to {EXPIRY_SECONDS:.0f} s to see whether the build that holds {path.parent} still runs."
         )
     while data != _RELEASED and time.monotonic() - started < EXPIRY_SECONDS:

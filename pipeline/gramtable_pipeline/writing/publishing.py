@@ -13,7 +13,7 @@ from gramtable.storage.bucket_path import BucketPath
 from gramtable.storage.fetching import copy_generation
 from gramtable.storage.generation import Generation
 from gramtable.storage.locations import Location
-from gramtable_pipeline.store.files import (
+from gramtable_pipeline.writing.files import (
     describe_file,
     files_under,
     link_or_copy,
@@ -23,7 +23,7 @@ from gramtable_pipeline.store.files import (
     sync,
     write_file,
 )
-from gramtable_pipeline.store.locks import locked
+from gramtable_pipeline.writing.locks import locked
 from gramtable_schemas.calibration import CALIBRATION_SUFFIX, decode_calibration
 from gramtable_schemas.errors import BucketError, CorruptTable, Error, damaged
 from gramtable_schemas.manifest import GENERATION_NAME, MANIFEST_NAME, Manifest, decode_manifest, encode_manifest

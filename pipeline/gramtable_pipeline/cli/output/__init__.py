@@ -1,1 +1,0 @@
-"""What commands print: progress, figures and errors. Every room may use it."""

@@ -1,0 +1,1 @@
+"""The commands that a serving machine runs: `search`, `ask`, `serve` and `mcp`."""

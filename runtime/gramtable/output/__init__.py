@@ -1,0 +1,1 @@
+"""Progress, wording and exit statuses, for every room and for the pipeline."""
