@@ -1,6 +1,6 @@
-"""Times a decoding step on a GPU, without and with the memory: `python -m benchmarks.gpu`.
+"""Times a decoding step, and a start from a stored state, on a GPU: `python -m benchmarks.gpu`.
 
-The model has SmolLM2-135M's shape and random weights, and the table is the tests' own, so nothing is downloaded.
+The models have real shapes and random weights, and the table is the tests' own, so nothing is downloaded.
 """
 
 import argparse
@@ -12,21 +12,61 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig
 
 import gramtable
 from benchmarks.stepping import twin_of
-from benchmarks.turns import seconds_in_turns
+from benchmarks.turns import median_milliseconds, seconds_in_turns
 from gramtable.output.progress import Activity
 from gramtable.output.wording import columns
+from gramtable.states.attention import PrefixCache, key_shape_of, record_after
 from gramtable.storage.handle import reader_of
 from gramtable_pipeline.calibration.fitting import calibrate
 from gramtable_pipeline.config import CalibrateConfig
+from gramtable_schemas.states import StateFormat
 
 _FIXTURES = Path(__file__).parents[1] / "tests/fixtures/tiny"
-_SHAPE = {"hidden_size": 576, "intermediate_size": 1536, "num_attention_heads": 9, "num_key_value_heads": 3}
+_SIZES = "num_hidden_layers", "hidden_size", "intermediate_size", "num_attention_heads", "num_key_value_heads"
+_SHAPES = {
+    "SmolLM2-135M": (30, 576, 1536, 9, 3),
+    "SmolLM2-1.7B": (24, 2048, 8192, 32, 32),
+    "Llama-3-8B": (32, 4096, 14336, 32, 8),
+}
+_PASSAGE_TOKENS, _QUESTION_TOKENS = 220, 20
 _PROMPT_TOKENS, _NEW_TOKENS, _REPEATS = 24, 48, 7
+
+
+def _random_model(shape: str, name: str) -> Any:
+    sizes = dict(zip(_SIZES, _SHAPES[shape], strict=True))
+    config = LlamaConfig(vocab_size=49_152, bos_token_id=0, eos_token_id=0, **sizes)
+    config.name_or_path = name
+    torch.manual_seed(0)
+    with torch.device("cuda"):
+        return AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
+
+
+@torch.no_grad()
+def _first_token(shape: str) -> tuple[str, ...]:
+    """Times the first token after a passage and a question. The state is in int8, and already in DRAM."""
+    model, ids = (
+        _random_model(shape, shape),
+        torch.randint(49_152, (1, _PASSAGE_TOKENS + _QUESTION_TOKENS), device="cuda"),
+    )
+    layers, *key_shape = key_shape_of(model)
+    own, passage = StateFormat(shape, "int8", layers, (), (), {}, tuple(key_shape)), ids[0, :_PASSAGE_TOKENS].tolist()
+    record = np.frombuffer(bytearray(record_after(model, passage, own) or b""), np.uint8)
+
+    def first_token(is_rounded: bool, is_stored: bool) -> None:
+        cache = PrefixCache(model, own, passage if is_rounded else ())
+        if is_stored:
+            cache.load(record)
+        model(ids[:, cache.get_seq_length() :], cache=cache, logits_to_keep=1).logits.argmax().item()
+
+    ways = (False, False), (True, True), (True, False)
+    times = median_milliseconds([partial(first_token, *way) for way in ways], _REPEATS)
+    return shape, *(f"{own:.1f}" for own in times)
 
 
 def _generate(model: Any, ids: torch.Tensor, cache: str | None) -> None:
@@ -50,10 +90,7 @@ def main() -> None:
     tokenizer = AutoTokenizer.from_pretrained(_FIXTURES / "llama")
     texts = [json.loads(line)["text"] for line in (_FIXTURES / "docstrings.jsonl").read_text().splitlines()]
     prompts = [ids[:_PROMPT_TOKENS] for ids in tokenizer(texts)["input_ids"] if len(ids) >= _PROMPT_TOKENS]
-    torch.manual_seed(0)
-    config = LlamaConfig(vocab_size=49_152, num_hidden_layers=30, bos_token_id=0, eos_token_id=0, **_SHAPE)
-    config.name_or_path = tokenizer.name_or_path
-    bare = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).to("cuda").eval()
+    bare = _random_model("SmolLM2-135M", tokenizer.name_or_path)
     models = [bare, twin_of(bare)]
     rows: list[tuple[str, ...]] = [("cache", "batch", "bare ms", "with memory ms", "cost")]
     with (
@@ -66,6 +103,8 @@ def main() -> None:
             rows += [_row("dynamic", models, ids[:size], None) for size in (1, 16)]
             rows += [_row("static, compiled", models, ids[:1], "static")] if arguments.compiled else []
     print(f"A step on {torch.cuda.get_device_name()}, in bfloat16\n{columns(rows)}")
+    heading = "shape", "reading ms", "from its state ms", "reading, and rounding as a state ms"
+    print(f"\nThe first token\n{columns([heading, *map(_first_token, _SHAPES)])}")
 
 
 if __name__ == "__main__":

@@ -53,3 +53,19 @@ def test_generating_and_evaluating(cli, stored_folder, table_folder, corpus, dev
     found, expected = (run(place, "eval", table_folder, corpus, "--limit", 4) for place in (device, "cpu"))
     for variant in ("bare", "memory"):
         assert found["perplexity"][variant] == pytest.approx(expected["perplexity"][variant], rel=1e-3)
+
+
+@pytest.mark.usefixtures("no_reranker")
+def test_asking(cli, stored_folder, model_folder, device):
+    asking = (
+        "ask",
+        stored_folder / "passage-table",
+        "When was the lighthouse of Skerrow built?",
+        "--model",
+        model_folder,
+    )
+    found, expected = (
+        json.loads(cli(*asking, "--device", place, "--max-new-tokens", 12, "--json").out) for place in (device, "cpu")
+    )
+    assert found == expected
+    assert found["sources"]

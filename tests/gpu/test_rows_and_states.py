@@ -57,3 +57,15 @@ def test_states(state_tables, mamba_folders, encoder_folder, device, tmp_path, n
             logits = [memory.logits(model, QUESTION, chunks).cpu() for chunks in found]
             results.append([*logits, memory.generate(model, QUESTION, found[0], max_new_tokens=6).cpu()])
     torch.testing.assert_close(*results, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-3), ("int8", 0.02)])
+def test_keys_and_values(model, on_device, encoder_folder, tmp_path, dtype, tolerance):
+    results = []
+    for number, each in enumerate((model, on_device)):
+        with gramtable.ConversationMemory(
+            tmp_path / str(number), each, encoder=str(encoder_folder), dtype=dtype
+        ) as history:
+            history.add("The keys are in the car.")
+            results.append(history.logits(each, QUESTION, history.open("Where are the keys?")).cpu())
+    torch.testing.assert_close(*results, atol=tolerance, rtol=0)
