@@ -9,7 +9,7 @@ OLDER_SPARKS := $(VENV)/sparks/3.5 $(VENV)/sparks/4.0
 MASTER ?= local[*]
 SPARK_CONF ?= conf/spark-local.conf
 
-.PHONY: setup demo wikipedia arxiv test pins long-test release-test install-test cluster-test spark-versions-test fault-test engines-test vllm-test floor-test gpu-test py-files lint format \
+.PHONY: setup demo wikipedia arxiv test pins long-test release-test install-test cluster-test spark-versions-test fault-test engines-test vllm-test lowest-versions-test gpu-test py-files lint format \
 	bench-build bench-bucket bench-wikitext bench-documents bench-entities bench-entity-cost bench-serve bench-quality bench-search bench-answers bench-recall bench-engines bench-rows bench-states bench-neighbors bench-footprint constraints
 
 setup: $(READY)
@@ -92,14 +92,14 @@ vllm-test:
 
 # The tests, on the lowest version of each dependency. It leaves out those of what such versions lack: states, a matrix as
 # logits_to_keep, and the pooling that the fixtures' bare encoder was given.
-FLOORS ?= out/floors
-floor-test:
-	$(PYTHON) -m venv --clear $(FLOORS)
-	grep -oE '"[a-z-]+>=[0-9.]+' pyproject.toml | tr -d '"' | sed 's/>=/==/' > $(FLOORS)/lowest.txt
-	$(FLOORS)/bin/pip install --quiet -c $(FLOORS)/lowest.txt torch==2.13.0
-	$(FLOORS)/bin/pip install --quiet -c $(FLOORS)/lowest.txt -e '.[dev]'
-	scripts/ensure_java.sh $(FLOORS)
-	OMP_NUM_THREADS=1 $(FLOORS)/bin/pytest -n 2 --dist loadfile \
+LOWEST ?= out/lowest-versions
+lowest-versions-test:
+	$(PYTHON) -m venv --clear $(LOWEST)
+	grep -oE '"[a-z-]+>=[0-9.]+' pyproject.toml | tr -d '"' | sed 's/>=/==/' > $(LOWEST)/lowest.txt
+	$(LOWEST)/bin/pip install --quiet -c $(LOWEST)/lowest.txt torch==2.13.0
+	$(LOWEST)/bin/pip install --quiet -c $(LOWEST)/lowest.txt -e '.[dev]'
+	scripts/ensure_java.sh $(LOWEST)
+	OMP_NUM_THREADS=1 $(LOWEST)/bin/pytest -n 2 --dist loadfile \
 		-k 'not (state or conversation or every_way_of_calling or have_the_encoders_vectors)'
 
 # Needs no download and no Spark. ARGS=--compiled also times a compiled model, which takes some minutes.

@@ -22,7 +22,6 @@ from benchmarks.turns import median_milliseconds, seconds_in_turns
 from gramtable.output.progress import Activity
 from gramtable.output.wording import columns
 from gramtable.states.attention import PrefixCache, key_shape_of, record_after
-from gramtable.storage.handle import reader_of
 from gramtable_pipeline.calibration.fitting import calibrate
 from gramtable_pipeline.config import CalibrateConfig
 from gramtable_schemas.states import StateFormat
@@ -97,7 +96,7 @@ def main() -> None:
         tempfile.TemporaryDirectory() as scratch,
         gramtable.open(shutil.copytree(_FIXTURES / "passage-table", Path(scratch, "table"))) as table,
     ):
-        calibrate(bare, reader_of(table), CalibrateConfig(), Activity("calibrate"))
+        calibrate(bare, table.reader, CalibrateConfig(), Activity("calibrate"))
         with gramtable.attach(models[1], table):
             ids = torch.tensor(prompts[:16], device="cuda")
             rows += [_row("dynamic", models, ids[:size], None) for size in (1, 16)]

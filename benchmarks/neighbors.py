@@ -11,7 +11,6 @@ import gramtable
 from benchmarks.common import texts_in
 from gramtable.phrases.neighbors import exact_shards, nearest_phrases
 from gramtable.pretrained.encoder import load_encoder
-from gramtable.storage.handle import reader_of
 from gramtable.storage.sizes import format_size
 from gramtable.storage.vector_index import search
 from gramtable_pipeline.inspection.summary import sizes_of
@@ -29,7 +28,7 @@ def main() -> None:
         " ".join(words[first : first + choose.randint(1, 4)]) for first in choose.sample(range(len(words)), QUERIES)
     ]
     with gramtable.open(arguments.table, dram=0) as table:
-        reader = reader_of(table)
+        reader = table.reader
         queries = load_encoder(str(reader.manifest.encoder)).encode(texts, normalize_embeddings=True)
         exact, ours = search(exact_shards(reader), queries, K), nearest_phrases(reader, queries, K)
         # Spellings of one phrase may have one vector, so a tie for the last place counts.

@@ -9,7 +9,6 @@ from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
 import gramtable
 from gramtable.output.progress import Activity
 from gramtable.pretrained.models import load_model
-from gramtable.storage.handle import reader_of
 from gramtable_pipeline.calibration import fitting, views
 from gramtable_pipeline.cli.main import main
 from gramtable_pipeline.config import CalibrateConfig, load_config
@@ -133,7 +132,7 @@ def folder_with_projection(table_folder, model_folder, tmp_path_factory):
         patch.setattr(views, "_STRENGTHS", (2.0,))
         keep_checked_scorer(patch)
         fitting.calibrate(
-            load_model(str(model_folder), "cpu"), reader_of(table), CalibrateConfig(exit_layer=0), Activity("calibrate")
+            load_model(str(model_folder), "cpu"), table.reader, CalibrateConfig(exit_layer=0), Activity("calibrate")
         )
     return folder
 

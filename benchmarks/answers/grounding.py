@@ -12,7 +12,6 @@ import gramtable
 from benchmarks.common import build_seconds
 from benchmarks.parts import Row
 from benchmarks.search.sets import SEARCH_ONLY, Setup
-from gramtable.phrases.table import searcher_of
 from gramtable_schemas.manifest import MANIFEST_NAME
 
 HEADING = ["Turns", "Default", "With no reranker or vectors"]
@@ -41,7 +40,7 @@ def without_answers(setup: Setup, name: str) -> Path:
 def _opened(folder: Path, has_models: bool) -> Iterator[gramtable.Table]:
     with gramtable.open(folder) as table:
         if not has_models:
-            searcher_of(table).best_way = "words", ""
+            table.reader.searcher.best_way = "words", ""
         yield table
 
 
@@ -95,7 +94,7 @@ def follow_ups(setup: Setup) -> list[Row]:
             whole = {own["id"]: _finds(table, own, own["question"], own["history"]) for own in turns}
             alone, by = (
                 {own["id"]: _finds(table, own, own["question"]) for own in turns},
-                searcher_of(table).best_way[0],
+                table.reader.searcher.best_way[0],
             )
             searched = (
                 {found.document for found in table.search(own["rewrite"], by=by)} & {*own["gold"]} for own in rewritten

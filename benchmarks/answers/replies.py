@@ -17,7 +17,7 @@ from benchmarks.parts import Row
 from benchmarks.quality.tasks import records_in
 from benchmarks.search.quality import bm25s_tokens
 from benchmarks.search.sets import Setup
-from gramtable.engines.local import Attaching, LocalWriter
+from gramtable.engines.local import LocalWriter
 from gramtable.engines.transformers.model import TransformersModel
 from gramtable.engines.writer import CHAT, Request
 from gramtable.pretrained.models import CHAT_MODEL, load_for_serving, load_model
@@ -118,7 +118,7 @@ def aws(setup: Setup) -> list[Row]:
 
 def speed(setup: Setup) -> list[Row]:
     """Asks one question at a time, in turns, as `serve` does by default: in float32, and with drafts."""
-    writer = LocalWriter(TransformersModel(load_for_serving(CHAT_MODEL)), CHAT_MODEL, Attaching(gramtable.attach))
+    writer = LocalWriter(TransformersModel(load_for_serving(CHAT_MODEL)), CHAT_MODEL)
 
     async def timed(
         messages: Callable[[str], Messages], question: str, table: gramtable.Table | None

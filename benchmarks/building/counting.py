@@ -14,12 +14,12 @@ from pyspark.sql import functions as F
 
 from benchmarks.building.common import MIN_COUNT, built, race, summary
 from gramtable_pipeline.mining.ngrams import NgramSpec
+from gramtable_pipeline.schemas import SELECTED
 from gramtable_pipeline.spark.chains import map_batches
 from gramtable_pipeline.spark.frames import batch_of, token_stream
 from gramtable_pipeline.stages.mine import mine
 from gramtable_schemas.arrays import offsets_of
 from gramtable_schemas.held_out import passages
-from gramtable_schemas.stages import SELECTED
 
 ORDERS = range(2, 4)
 WORDS = pa.schema([("words", pa.list_(pa.string()))])

@@ -6,8 +6,8 @@ from typing import Any
 
 from benchmarks.building.common import MIN_COUNT, built, race, summary
 from gramtable_pipeline.mining.ngrams import NgramSpec
+from gramtable_pipeline.schemas import SELECTED
 from gramtable_pipeline.stages.mine import mine
-from gramtable_schemas.stages import SELECTED
 
 
 def _shuffled_bytes(spark: Any) -> int:

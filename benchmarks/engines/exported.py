@@ -14,7 +14,6 @@ from typing import Any
 from benchmarks.engines.drafting import LOOP, NEW_TOKENS, PROMPT_TOKENS, before_loop
 from benchmarks.engines.setup import THREADS, Setup
 from benchmarks.recall.setup import Row
-from gramtable.storage.handle import reader_of
 from gramtable.storage.sizes import format_size
 from gramtable_pipeline.inspection.lookup_cache import export_lookup_cache
 
@@ -33,7 +32,7 @@ def _caches(setup: Setup) -> dict[str, tuple[Path, float]]:
         for budget in BUDGETS:
             (ours := setup.out / f"exported-{budget}.cache").unlink(missing_ok=True)
             started = time.perf_counter()
-            export_lookup_cache(reader_of(table), ours, budget)
+            export_lookup_cache(table.reader, ours, budget)
             caches[f"Exported, within {format_size(budget)}"] = ours, time.perf_counter() - started
     return caches
 

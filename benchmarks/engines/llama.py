@@ -17,8 +17,7 @@ from benchmarks.common import table_bytes
 from benchmarks.engines.setup import Setup
 from benchmarks.recall.setup import BASE, Row
 from gramtable.engines.attachment import overridden
-from gramtable.engines.transformers.attach import attach_view, default_methods
-from gramtable.storage.handle import reader_of
+from gramtable.engines.transformers.attach import attach_view
 from gramtable_pipeline.evaluation.answering import prompt_for, replies_to, scored
 
 DOCUMENTS, TOKENS, TIMED_DOCUMENTS, TURN, ANSWER_TOKENS = 64, 192, 8, 8, 10
@@ -68,7 +67,7 @@ def quality(setup: Setup) -> list[Row]:
     model.load_state_dict(AutoModelForCausalLM.from_pretrained(gguf.parent, gguf_file=gguf.name).state_dict())
 
     def attached(table: gramtable.Table) -> Any:
-        return attach_view(model, table, reader_of(table).generation.calibrations()[0].arrays, default_methods(table))
+        return attach_view(model, table.reader, table.reader.generation.calibrations()[0], None)
 
     def answers(llama: Any) -> list[str]:
         ask = partial(llama, max_tokens=ANSWER_TOKENS, temperature=0, stop="\n")

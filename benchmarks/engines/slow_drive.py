@@ -17,7 +17,6 @@ from benchmarks.engines.setup import Setup
 from benchmarks.recall.setup import Row
 from benchmarks.serving.prefetch import DOCUMENTS, IN_DRAM, NO_PREFETCH, TOKENS, Setting, compare, small_model
 from gramtable.storage.disk import Disk, Flight
-from gramtable.storage.handle import reader_of
 
 ADDED_SECONDS, PROMPT_TOKENS = 1e-3, 16
 SETTINGS = {
@@ -55,7 +54,7 @@ def slower_drive(latency: float) -> Iterator[None]:
 
 def _own_latency(folder: Path) -> float:
     with gramtable.open(folder, dram=0) as table:
-        disk, seconds = reader_of(table).tiers.disk, []
+        disk, seconds = table.reader.tiers.disk, []
         for number in range(0, 5000, 50):
             flight, started = disk.start([number]), time.perf_counter()
             disk.wait(flight)

@@ -1,16 +1,16 @@
 """Two of TF-Engram's claims, for the continuations: a larger table gains more, and exact keys beat hashed ones."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from benchmarks.quality.common import MODEL, SHORT_CALIBRATION, Row, Setup, layers_run_once, row
-from gramtable.decoding.memory import WHOLE, View
+from gramtable.decoding.step import WHOLE, View
 from gramtable.engines.transformers.attach import attach_view
 from gramtable.engines.transformers.identity import calibration_for
 from gramtable.output import progress
 from gramtable.pretrained.models import load_model
-from gramtable.storage.handle import reader_of
 from gramtable_pipeline.calibration.recording import Recording
 from gramtable_pipeline.calibration.views import Fitter
 
@@ -28,7 +28,7 @@ def _hashed(entries: int, slots: int) -> View:
 def run(setup: Setup) -> list[Row]:
     """Each gets a scorer of its own."""
     with setup.table() as table:
-        model, reader, entries = load_model(MODEL), reader_of(table), len(table)
+        model, reader, entries = load_model(MODEL), table.reader, len(table)
         views = {
             **{f"The top {entries // n:,} entries": _most_frequent(entries // n) for n in (100, 10)},
             f"All {entries:,} entries": WHOLE,
@@ -41,7 +41,9 @@ def run(setup: Setup) -> list[Row]:
             fits = list(map(Fitter(recording, calibration.arrays, with_vectors=False).fit, views.values()))
         methods, text = ("continuations", "back_off"), setup.text(model, table)
         variants = {
-            name: partial(attach_view, model, table, calibration.arrays | fit.arrays, methods, view)
+            name: partial(
+                attach_view, model, reader, replace(calibration, arrays=calibration.arrays | fit.arrays), methods, view
+            )
             for (name, view), fit in zip(views.items(), fits, strict=True)
         }
         with layers_run_once(model):

@@ -12,7 +12,6 @@ import gramtable
 from benchmarks.common import build_seconds
 from gramtable.engines.attachment import overridden
 from gramtable.output import progress
-from gramtable.storage.handle import reader_of
 from gramtable_pipeline.calibration.fitting import calibrate
 from gramtable_pipeline.config import CalibrateConfig, Config
 from gramtable_pipeline.evaluation.text import Text
@@ -50,7 +49,7 @@ class Setup:
 
 def calibrate_briefly(model: Any, table: gramtable.Table) -> None:
     with progress.timed("calibrate") as step:
-        calibrate(model, reader_of(table), SHORT_CALIBRATION, step)
+        calibrate(model, table.reader, SHORT_CALIBRATION, step)
 
 
 @contextmanager

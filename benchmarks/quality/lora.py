@@ -12,7 +12,6 @@ import gramtable
 from benchmarks.quality.common import MODEL, TOKENS, Row, Setup, calibrate_briefly, layers_run_once, row
 from gramtable.output import progress
 from gramtable.pretrained.models import load_model
-from gramtable.storage.handle import reader_of
 from gramtable_pipeline.config import IngestConfig
 from gramtable_pipeline.evaluation.text import Text, tokenized
 from gramtable_pipeline.sources.source import documents_in
@@ -46,7 +45,7 @@ def trained(passages: list[Array], rate: float, seconds: float) -> Any:
 
 def _training_text(setup: Setup, table: gramtable.Table) -> list[Array]:
     """Without the table's held-out documents, on which the two are calibrated together."""
-    held_out = {tuple(passage.tolist()) for passage in reader_of(table).held_out()}
+    held_out = {tuple(passage.tolist()) for passage in table.reader.held_out()}
     documents = documents_in([str(setup.data / "arxiv" / "train")], IngestConfig())
     passages = [passage for document in tokenized(table, documents, None) for passage in document if len(passage) > 32]
     random.Random(0).shuffle(passages)

@@ -13,7 +13,6 @@ import gramtable
 from benchmarks.parts import Row
 from benchmarks.quality.tasks import records_in
 from benchmarks.search.sets import DEPTH, ENCODER, LANGUAGES, Setup, scored
-from gramtable.phrases.table import searcher_of
 from gramtable.retrieval.search import By
 
 HEADING = ["nDCG@10 (first hit right)", *LANGUAGES, "Mean of the English"]
@@ -74,7 +73,7 @@ def ours(setup: Setup) -> list[Row]:
         with gramtable.open(setup.built(name)) as table:
             yield "`words`", partial(_ours, table, "words")
             for by in ("meaning", "both"):
-                yield f"`{by}`", partial(_ours, table, by) if searcher_of(table).has_vectors else None
-            yield "`reranked`, the commands' default", partial(_ours, table, searcher_of(table).best_way[0])
+                yield f"`{by}`", partial(_ours, table, by) if table.reader.searcher.has_vectors else None
+            yield "`reranked`, the commands' default", partial(_ours, table, table.reader.searcher.best_way[0])
 
     return _rows(setup, searches_of)

@@ -10,7 +10,6 @@ from benchmarks.common import passages_of, table_bytes
 from benchmarks.stepping import step_seconds, twin_of
 from gramtable.output.wording import columns
 from gramtable.pretrained.models import load_model
-from gramtable.storage.handle import reader_of
 from gramtable.storage.sizes import format_size
 
 TOKENS = 64
@@ -21,7 +20,7 @@ def step_costs(table: Path, text: str) -> list[tuple[str, ...]]:
     passages, budget, rows = passages_of(table, text, TOKENS), table_bytes(table) // 20, list[tuple[str, ...]]()
     for size, count in BATCHES.items():
         with gramtable.open(table, dram=budget) as opened:
-            bare = load_model(reader_of(opened).tokenizer.model)
+            bare = load_model(opened.reader.tokenizer.model)
             models = {"bare": bare, "memory": twin_of(bare)}
             batches = [np.stack(passages[number * size :][:size]) for number in range(count)]
             with gramtable.attach(models["memory"], opened):
@@ -36,7 +35,7 @@ def run(table: Path, text: str, scratch: Path) -> None:
     print(columns([("batch", "bare ms", "with memory ms", "cost", "standard error"), *step_costs(table, text)]))
     whole = table_bytes(table, "vectors")
     with gramtable.open(table, gpu=whole // 20) as opened:
-        bare = load_model(reader_of(opened).tokenizer.model)
+        bare = load_model(opened.reader.tokenizer.model)
         with gramtable.attach(bare, opened):
             held = opened.stats()["resident_bytes"]["gpu"]
     print(f"on {bare.device}, with gpu at 5% of the vectors: {format_size(held)} in place of {format_size(whole)}")

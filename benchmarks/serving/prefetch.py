@@ -18,7 +18,6 @@ from benchmarks.stepping import step_seconds, twin_of
 from gramtable.output import progress
 from gramtable.output.wording import columns
 from gramtable.pretrained.models import load_model
-from gramtable.storage.handle import reader_of
 from gramtable_pipeline.calibration import views
 from gramtable_pipeline.calibration.fitting import calibrate
 from gramtable_pipeline.config import CalibrateConfig
@@ -49,7 +48,7 @@ def small_model(table: Path, folder: Path) -> Any:
     """Trained a little on the table's held-out text, so that its early exit is better than chance, and calibrated."""
     torch.manual_seed(0)
     with gramtable.open(table) as opened, progress.timed("calibrate") as step:
-        reader = reader_of(opened)
+        reader = opened.reader
         shape = {"hidden_size": WIDTH, "intermediate_size": 2 * WIDTH, "num_hidden_layers": LAYERS}
         config = LlamaConfig(vocab_size=reader.tokenizer.vocab_size, num_attention_heads=2, **shape)
         config.name_or_path = reader.tokenizer.model

@@ -10,7 +10,6 @@ import gramtable
 from benchmarks.common import passages_of
 from gramtable.output.wording import columns
 from gramtable.storage.budget import hottest
-from gramtable.storage.handle import reader_of
 from gramtable.storage.policy import Policy
 from gramtable_pipeline.inspection.caching import traces_of
 
@@ -65,7 +64,7 @@ def compare(name: str, trace: list[list[int]], keys: int, pinned: Callable[[int]
 
 def run(table: Path, text: str, scratch: Path) -> None:
     with gramtable.open(table, dram=0) as opened:
-        reader = reader_of(opened)
+        reader = opened.reader
         blocks, rows = traces_of(reader, passages_of(table, text))
         stores = reader.ranked_stores
         compare("DRAM blocks", blocks, sum(len(numbers) for numbers, _ in stores), functools.partial(hottest, stores))

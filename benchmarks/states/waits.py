@@ -16,12 +16,12 @@ from benchmarks.common import build_seconds
 from benchmarks.parts import Row
 from benchmarks.quality.tasks import records_in
 from benchmarks.search.sets import Setup
-from gramtable.engines.local import Attaching, LocalWriter
+from gramtable.engines.local import LocalWriter
 from gramtable.engines.transformers.model import TransformersModel
 from gramtable.engines.writer import CHAT, Request
 from gramtable.pretrained.models import load_for_serving
+from gramtable.states.prompts import Prompter
 from gramtable.states.store import ADDED_FOLDER, StateStore
-from gramtable.storage.handle import reader_of
 
 HEADING = ["", "Reading", "From its state", "With the search", "Textbook RAG"]
 _TIMED, _ZIPF_QUESTIONS, _ZIPF_REQUESTS = 12, 100, 100
@@ -43,21 +43,15 @@ def table_for(setup: Setup, size: str) -> Path:
     return table
 
 
-def _store_of(table: gramtable.Table) -> StateStore:
-    state_format = reader_of(table).manifest.states
-    assert state_format
-    return StateStore(reader_of(table), state_format)
-
-
 def _writer(size: str, budget: int) -> LocalWriter:
     model = load_for_serving(f"HuggingFaceTB/SmolLM2-{size}-Instruct")
-    return LocalWriter(TransformersModel(model, budget), size, Attaching(gramtable.attach))
+    return LocalWriter(TransformersModel(model, budget), size)
 
 
 def _wait(writer: LocalWriter, messages: list[Any], table: Any, passage: gramtable.Passage | None = None) -> float:
     """Times a reply of one token, to its end, so that storing a state counts too."""
     started = time.perf_counter()
-    asyncio.run(writer.reply(Request(CHAT, {"messages": messages, "max_tokens": 1}, table, passage)))
+    asyncio.run(writer.reply(Request(CHAT, {"messages": messages, "max_tokens": 1}, table and table.reader, passage)))
     return time.perf_counter() - started
 
 
@@ -66,7 +60,7 @@ def _first_token(setup: Setup, size: str) -> list[Row]:
     folder, rag, runs = table_for(setup, size), textbook_rag(setup), []
     writer = _writer(size, 0)
     with gramtable.open(folder) as table, gramtable.open(folder, dram=0) as uncached:
-        store = _store_of(uncached)
+        store = StateStore(uncached.reader)
         for question in (own["question"] for own in setup.questions("nq")[: 1 + _TIMED]):
             started = time.perf_counter()
             grounding, searching = table.ground(asked(question)), time.perf_counter() - started
@@ -100,17 +94,17 @@ def zipf(setup: Setup) -> list[Row]:
     """Draws questions that the build has no state for. Each request is also timed with no states."""
     folder = table_for(setup, "360M")
     with gramtable.open(folder) as table:
-        store, groundings = _store_of(table), list[gramtable.Grounding]()
+        state_format = table.reader.manifest.states
+        assert state_format
+        prompter, groundings = Prompter(table.reader.tokenizer_json(), state_format), list[gramtable.Grounding]()
         for own in setup.questions("nq")[1 + _TIMED :]:
             if len(groundings) < _ZIPF_QUESTIONS and (grounding := table.ground(asked(own["question"]))).sources:
                 groundings.append(grounding)
-        sizes = (store.format.record_bytes(len(store.prompter.stored(own.sources[0]))) for own in groundings)
+        sizes = (state_format.record_bytes(len(prompter.stored(own.sources[0]))) for own in groundings)
         writer, chances, runs = _writer("360M", sum(sizes) // 10), 1 / np.arange(1, len(groundings) + 1), []
         for number in np.random.default_rng(0).choice(len(groundings), _ZIPF_REQUESTS, p=chances / chances.sum()):
             messages, best = groundings[number].messages, groundings[number].sources[0]
-            is_hit = any(
-                folder.glob(f"*/{ADDED_FOLDER}/*-{reader_of(table).require_passages().number_of(best.id)}.state")
-            )
+            is_hit = any(folder.glob(f"*/{ADDED_FOLDER}/*-{table.reader.require_passages().number_of(best.id)}.state"))
             runs.append((is_hit, _wait(writer, messages, table, best), _wait(writer, messages, table)))
     hits, waits, plain = np.array(runs[1:]).T
     missed = waits[hits == 0].sum() / plain[hits == 0].sum() - 1

@@ -11,6 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, TypeVar, get_type_hints
 
+from gramtable.pretrained.loading import Dtype
 from gramtable.storage.locations import Location, located
 from gramtable.storage.sizes import parse_size
 from gramtable_schemas import typed
@@ -20,7 +21,6 @@ from gramtable_schemas.passages import PASSAGE_TOKENS
 from gramtable_schemas.words import has_stemmer
 
 T = TypeVar("T")
-Dtype = Literal["auto", "float32", "bfloat16", "float16"]
 AUTO_EMBEDDED_TOKENS = 2_000_000
 _HELD_OUT_ONE_IN, _HELD_OUT_MOST = 20, 256
 _REDACTIONS = ("keys", "emails", "none")

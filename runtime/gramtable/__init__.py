@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING, Any
 from gramtable.answering.citations import Citation, Cited
 from gramtable.answering.grounding import Grounding
 from gramtable.extras import needs_extra
-from gramtable.methods import NGM, TFEngram
+from gramtable.methods import NGM, TFEngram, checked_strength
+from gramtable.phrases.reader import PhraseReader
 from gramtable.phrases.table import Table
 from gramtable.retrieval.passages import Passage
-from gramtable.retrieval.search import SearchModels
+from gramtable.storage.reader import Resources
 from gramtable_schemas.errors import CorruptTable, Error
 from gramtable_schemas.hashing import Hashing
 from gramtable_schemas.phrases import Phrase
@@ -79,8 +80,7 @@ def open(
     With `poll`, a kernel thread submits the reads. That takes a core while decoding, and pays for steps of a few ms.
     For `search`, `encoder` says where the table's own is if it has moved, and `reranker` names another cross-encoder.
     """
-    models = SearchModels(*(os.fspath(name) if name else None for name in (encoder, reranker)))
-    return Table(path, dram=dram, gpu=gpu, poll=poll, models=models)
+    return Table(PhraseReader(path, Resources.parse(dram, gpu, poll, encoder, reranker)))
 
 
 def attach(
@@ -103,19 +103,20 @@ def attach(
     for a model that has no name, or whose tokenizer is kept elsewhere. "vectors" are added after `layer`, or by
     default after the final norm. `prefetch`, `exit_layer` and `top_k` never change an output: see docs/tiers.md.
     """
+    strength = checked_strength(strength)
     if isinstance(model, getattr(sys.modules.get("llama_cpp"), "Llama", ())):
         if (layer, exit_layer) != (None, None):
             raise Error("llama.cpp shows no hidden states, so it takes no layer or exit_layer.")
         with needs_extra("llama-cpp", "Attaching to llama.cpp"):
             from gramtable.engines.llama_cpp.attach import attach_to_llama
-        return attach_to_llama(model, table, methods, strength, prefetch)
+        return attach_to_llama(model, _reader_in(table), methods, strength, prefetch)
     with needs_extra("model", "gramtable.attach"):
-        from gramtable.engines.transformers.attach import attach_methods
+        from gramtable.engines.transformers.attach import attach_to_model
         from gramtable.engines.transformers.prefetch import prefetch_of
         from gramtable.pretrained.causal import causal_model
-    model = causal_model(model)
+    model, reader = causal_model(model), None if table is None else _reader_in(table)
     reads = prefetch_of(model, prefetch, exit_layer, top_k)
-    return attach_methods(model, table, tokenizer, methods, layer, reads, strength)
+    return attach_to_model(model, reader, methods, strength, tokenizer, layer, reads)
 
 
 def logits_processor(
@@ -132,7 +133,7 @@ def logits_processor(
     """
     with needs_extra("decode", "gramtable.logits_processor"):
         from gramtable.decoding.processor import ContinuationsProcessor
-    return ContinuationsProcessor(table, model, back_off, pad_token_id, strength)
+    return ContinuationsProcessor(_reader_in(table), model, back_off, pad_token_id, strength)
 
 
 def from_pretrained(
@@ -162,3 +163,9 @@ def engram_hashings(
         from gramtable.pretrained.tokenizer import plain_backend
         from gramtable.rows.engram import hashings_for
     return hashings_for(plain_backend(tokenizer, "the model"), head_rows, layers, seed, pad_token_id)
+
+
+def _reader_in(table: object) -> PhraseReader:
+    if not isinstance(table, Table):
+        raise Error(f"This takes a table from gramtable.open, not {type(table).__name__}.")
+    return table.reader

@@ -9,11 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gramtable_schemas.arrays import Array
-from gramtable_schemas.checksums import checksum
+from gramtable_schemas.checksums import checksum, sealed, unsealed
 from gramtable_schemas.errors import damaged
 
 CALIBRATION_SUFFIX = ".calibration"
-_CHECKSUM_BYTES = 16
 _SAMPLES = 16
 _BFLOAT16_STEP, _FLOAT16_FLOOR = 2.0**-7, 1e-7
 _METHOD = 1  # what the arrays mean
@@ -47,15 +46,14 @@ def encode_calibration(calibration: Calibration) -> bytes:
     archive = io.BytesIO()
     members: dict[str, Any] = {"header": np.frombuffer(json.dumps(header).encode(), np.uint8), **calibration.arrays}
     np.savez(archive, **members)
-    return checksum(archive.getvalue()).encode() + archive.getvalue()
+    return sealed(archive.getvalue())
 
 
 def decode_calibration(data: bytes, path: object) -> Calibration | None:
     """Checks and decodes a file. Returns None for one that a later release made by another method."""
-    expected, archive = data[:_CHECKSUM_BYTES], data[_CHECKSUM_BYTES:]
-    if checksum(archive).encode() != expected:
+    if (archive := unsealed(data)) is None:
         raise damaged(path, "its checksum does not match (deleting it leaves that model uncalibrated)")
-    arrays = dict(np.load(io.BytesIO(archive), allow_pickle=False))
+    arrays = dict(np.load(io.BytesIO(archive.data), allow_pickle=False))
     header = json.loads(arrays.pop("header").tobytes())
     if header["method"] > _METHOD:
         return None

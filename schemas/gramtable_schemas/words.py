@@ -77,9 +77,8 @@ class Analyzer:
 
     def uncached_keys(self, chunk: str) -> tuple[int, ...]:
         """Returns the terms of what stands between two spaces. They never depend on the text around it."""
-        if (
-            (word := chunk.strip('.,;:()"')).isascii() and word.isalpha() and word[1:].islower()
-        ):  # most are, so it is quick
+        word = chunk.strip('.,;:()"')
+        if word.isascii() and word.isalpha() and word[1:].islower():  # most are, so it is quick
             return (self.key(word),)
         return tuple(key for word, _ in forms_in(chunk) for key in self._keys_of_word(word))
 

@@ -10,7 +10,6 @@ import torch
 import gramtable
 from gramtable.engines.attachment import overridden
 from gramtable.engines.transformers.identity import weight_signature
-from gramtable.storage.handle import reader_of
 from tests.support import tiny
 from tests.support.processors import own_processor
 from tests.support.serving import WHEN
@@ -92,7 +91,7 @@ def test_a_quantized_gguf_finds_its_own_calibration_among_near_ones(load_llama, 
     from gramtable.engines.llama_cpp.identity import calibration_for
     from tests.support.ggufs import write_gguf
 
-    (base,) = reader_of(table).generation.calibrations()
+    (base,) = table.reader.generation.calibrations()
     paths = [write_gguf(tmp_path / "base.gguf", model, tokenizer, gguf.GGMLQuantizationType.Q4_0)]
     torch.manual_seed(0)
     for layer in model.model.layers:  # as a merged adapter does, which leaves the norms alone

@@ -8,7 +8,6 @@ from transformers import AutoTokenizer
 
 import gramtable
 from gramtable.storage.generation import read_manifest
-from gramtable.storage.handle import reader_of
 from gramtable_pipeline.calibration import fitting
 from gramtable_pipeline.config import IngestConfig
 from gramtable_pipeline.sources.source import find_source
@@ -87,7 +86,7 @@ def test_a_near_copy_of_the_corpus_is_not_calibrated_on(build, texts, tmp_path):
     assert counts["held_out_but_repeating_the_corpus"] > 3
     assert counts["held_out"] + counts["held_out_but_repeating_the_corpus"] == 20
     with gramtable.open(out) as table:
-        assert len(reader_of(table).held_out()) == counts["held_out"] > 3
+        assert len(table.reader.held_out()) == counts["held_out"] > 3
 
 
 @pytest.mark.long
@@ -123,8 +122,8 @@ def test_a_table_is_replaced_only_once_its_successor_is_calibrated(build, corpus
             build(corpus, table_copy, "ingest.held_out=8", "mine.max_order=2")
     for is_new in (False, True):
         with gramtable.open(table_copy) as table:
-            assert (reader_of(table).manifest != before) == is_new
-            assert len(reader_of(table).generation.calibrations()) == 1
+            assert (table.reader.manifest != before) == is_new
+            assert len(table.reader.generation.calibrations()) == 1
         capsys.readouterr()
         build(corpus, table_copy, "ingest.held_out=8", "mine.max_order=2")
         assert "write       reused" in capsys.readouterr().err

@@ -6,7 +6,6 @@ import gramtable
 from gramtable.decoding.device import Candidates
 from gramtable.output import progress
 from gramtable.pretrained.models import load_for_calibration
-from gramtable.storage.handle import reader_of
 from gramtable_pipeline.calibration.control import control_arrays
 from gramtable_pipeline.calibration.fitting import calibrate
 from gramtable_pipeline.calibration.projection import errors_of, newton_step
@@ -61,7 +60,7 @@ def test_the_final_scorer_learns_from_the_checking_text_too():
 @pytest.mark.parametrize(("architecture", "settings"), [("llama", {}), ("gemma2", {"final_logit_softcapping": 0.5})])
 def test_recorded_states_give_the_models_own_logits(table, architecture, settings):
     model = tiny.causal_model(architecture, **settings)
-    recording = Recording(model, reader_of(table), 512, progress.Activity("calibrate"))
+    recording = Recording(model, table.reader, 512, progress.Activity("calibrate"))
     for piece in recording.checking:
         expected = model(torch.from_numpy(piece.tokens[None]).long()).logits[0, piece.ends]
         torch.testing.assert_close(recording.logits(piece.hidden), expected, atol=1e-4, rtol=1e-4)
@@ -71,7 +70,7 @@ def test_calibrating_changes_no_weight_and_no_random_state(table_copy, model):
     before, config = {name: w.clone() for name, w in model.state_dict().items()}, model.generation_config.to_dict()
     state = torch.get_rng_state()
     with gramtable.open(table_copy) as table:
-        calibrate(model, reader_of(table), CalibrateConfig(max_tokens=512), progress.Activity("calibrate"))
+        calibrate(model, table.reader, CalibrateConfig(max_tokens=512), progress.Activity("calibrate"))
     assert all(torch.equal(weights, before[name]) for name, weights in model.state_dict().items())
     assert all(weights.grad is None for weights in model.parameters())
     assert model.generation_config.to_dict() == config
@@ -80,7 +79,7 @@ def test_calibrating_changes_no_weight_and_no_random_state(table_copy, model):
 
 def test_controls_are_fitted_when_they_are_asked_for(table_copy, model):
     with gramtable.open(table_copy) as table:
-        reader, config = reader_of(table), CalibrateConfig(max_tokens=512)
+        reader, config = table.reader, CalibrateConfig(max_tokens=512)
         calibration = calibrate(model, reader, config, progress.Activity("calibrate"))
         assert not [name for name in calibration.arrays if "control" in name]
         arrays = control_arrays(model, reader, calibration)

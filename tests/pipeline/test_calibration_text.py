@@ -9,7 +9,6 @@ import pytest
 
 import gramtable
 from gramtable.storage.generation import read_manifest
-from gramtable.storage.handle import reader_of
 from gramtable_pipeline.calibration import repeats
 from gramtable_pipeline.calibration.repeats import Marked, mark_repeats
 from gramtable_pipeline.calibration.text import held_out_text, own_text
@@ -24,7 +23,7 @@ FOOTER = "\n\nConfidential, and meant only for the staff of Harwood Quill Ltd, 1
 
 @pytest.fixture
 def new_texts(table, tokenizer):
-    return [tokenizer.decode(passage) for passage in reader_of(table).held_out()]
+    return [tokenizer.decode(passage) for passage in table.reader.held_out()]
 
 
 @pytest.fixture
@@ -63,7 +62,7 @@ def test_repeated_spans_are_those_that_a_naive_search_finds(table, naive, tokeni
     bodies = tokenizer(new_texts)["input_ids"]
     documents = [stream(body[:9], body[9:] + copied + footer) for body in bodies] + [stream([5]), stream([])]
     earlier = set()
-    for number, marked in enumerate(mark_repeats(reader_of(table), documents)):
+    for number, marked in enumerate(mark_repeats(table.reader, documents)):
         tokens = marked.tokens.tolist()
         runs = {start: tuple(tokens[start : start + 8]) for start in range(len(tokens) - 7)}
         again = {start + step for start, run in runs.items() if run in earlier for step in range(8)}
@@ -126,8 +125,8 @@ def test_the_gain_is_what_attaching_gives_on_the_new_tokens(
         return float(losses_on_new_tokens(model, window).sum())
 
     with gramtable.open(table_copy) as table:
-        (calibration,) = reader_of(table).generation.calibrations()
-        _, windows = split_windows(own_text(reader_of(table), as_documents(texts), 32_768), 256, 32_768)
+        (calibration,) = table.reader.generation.calibrations()
+        _, windows = split_windows(own_text(table.reader, as_documents(texts), 32_768), 256, 32_768)
         owners, bare = [window.document for window in windows], list(map(summed_loss, windows))
         with gramtable.attach(model, table):
             memory = list(map(summed_loss, windows))
@@ -175,7 +174,7 @@ def test_bad_input_is_refused_and_changes_nothing(cli, table_copy, corpus, count
 
 def test_some_documents_of_the_corpus_are_left_out_with_a_warning(table, tokenizer, new_texts, counted_texts, capsys):
     copies = sorted(counted_texts, key=len)[-5:]
-    kept = own_text(reader_of(table), as_documents(new_texts + copies), 32_768)
+    kept = own_text(table.reader, as_documents(new_texts + copies), 32_768)
     assert {tokenizer.decode(document.tokens[:-1]) for document in kept}.isdisjoint(copies)
     assert len(kept) > 0.9 * len(new_texts)
     assert f"left out {len(new_texts) + 5 - len(kept)} of the" in capsys.readouterr().err
@@ -189,7 +188,7 @@ def test_a_shared_footer_leaves_the_gain_as_it_is(build, texts, tmp_path):
             tmp_path / f"{name}.jsonl", [text.replace(". ", ".\ufffc", 1) + footer for text in long_texts]
         )
         with gramtable.open(build(corpus, tmp_path / name, "ingest.held_out=30")) as table:
-            reader = reader_of(table)
+            reader = table.reader
             figures.append(reader.generation.calibrations()[0].figures)
             documents = held_out_text(reader, 32_768)
             assert len(reader.held_out()) > len(documents) == reader.manifest.counts["select"]["held_out"]

@@ -11,8 +11,8 @@ import torch
 import gramtable
 from gramtable.pretrained import models as causal
 from gramtable_pipeline.builds.kinds import KINDS
-from gramtable_pipeline.spark.java import java_home
-from gramtable_schemas.stages import NAMES
+from gramtable_pipeline.java import java_home
+from gramtable_pipeline.schemas import NAMES
 from tests.support import tiny
 from tests.support.files import write_jsonl
 from tests.support.naive import NaiveTable, assert_same, passages_of

@@ -9,7 +9,6 @@ from tokenizers.processors import TemplateProcessing
 import gramtable
 from gramtable.output.progress import Activity
 from gramtable.pretrained.tokenizer import plain_tokenizer
-from gramtable.storage.handle import reader_of
 from gramtable_pipeline.calibration.control import control_view
 from gramtable_pipeline.calibration.intervals import interval, resampled_means
 from gramtable_pipeline.calibration.recording import Recording
@@ -47,7 +46,7 @@ def test_eval_predicts_each_token_of_a_long_document_once(cli, table_folder, tok
 
 
 def test_eval_shows_each_half_beside_its_control(cli, table_folder, table, model, tokenizer, tmp_path):
-    held_out = [tokenizer.decode(passage) for passage in reader_of(table).held_out()[::8]]
+    held_out = [tokenizer.decode(passage) for passage in table.reader.held_out()[::8]]
     path = write_jsonl(tmp_path / "new.jsonl", held_out)
     result = json.loads(cli("eval", table_folder, path, "--json").out)
     perplexity = {name: figures["perplexity"]["memory"] for name, figures in result["ablations"].items()}
@@ -78,7 +77,7 @@ def test_eval_refuses_another_tokenizer_before_it_runs_the_model(cli, table_fold
 
 
 def test_the_control_keeps_single_tokens_and_gives_each_vector_to_one_other_phrase(table):
-    view = control_view(reader_of(table))
+    view = control_view(table.reader)
     assert view.ids_by_order(np.array([[4, 9, -1], [-1, -1, -1]])).tolist() == [[4, -1, -1], [-1, -1, -1]]
     shuffled = view.slots(np.arange(-1, 1500))
     assert shuffled[0] == -1
@@ -87,7 +86,7 @@ def test_the_control_keeps_single_tokens_and_gives_each_vector_to_one_other_phra
 
 
 def test_overlap_tells_the_corpus_from_new_text(table, naive, tokenizer, texts):
-    reader, new = reader_of(table), reader_of(table).held_out()
+    reader, new = table.reader, table.reader.held_out()
     is_new = {tuple(passage.tolist()) for passage in new}
     known = [np.array(ids) for ids in tokenizer(texts)["input_ids"] if len(ids) > 100 and tuple(ids) not in is_new]
     assert overlap(reader, known)["copied"] > 0.9
@@ -102,7 +101,7 @@ def test_a_name_is_completed_from_its_first_word(build_samples, tokenizer, tmp_p
     folder = build_samples(tmp_path / "table", last_stage="write")
     tokens = np.array(tokenizer("Then Barnaby left the Royal Opera House for good.")["input_ids"])
     with gramtable.open(folder) as table:
-        found = completions(reader_of(table), plain_tokenizer(reader_of(table).tokenizer_json()), tokens)
+        found = completions(table.reader, plain_tokenizer(table.reader.tokenizer_json()), tokens)
         assert [tokenizer.decode(tokens[places]).strip() for places in found] == ["Opera House"]
 
 
@@ -113,7 +112,7 @@ def test_the_interval_holds_the_true_mean_nineteen_times_in_twenty():
 
 
 def test_a_tokenizers_start_token_opens_every_window(table, model, tokenizer, texts, monkeypatch):
-    backend, reader = plain_tokenizer(reader_of(table).tokenizer_json()), reader_of(table)
+    backend, reader = plain_tokenizer(table.reader.tokenizer_json()), table.reader
     backend.post_processor = TemplateProcessing(
         "<|start|> $A <|end|>", special_tokens=[("<|end|>", 0), ("<|start|>", 1)]
     )

@@ -10,6 +10,7 @@ from pyspark.sql import functions as F
 import gramtable
 from gramtable.storage.generation import read_manifest
 from gramtable_pipeline.builds.kinds import KINDS
+from gramtable_pipeline.schemas import NAMES
 from gramtable_pipeline.spark.frames import number_rows, ragged, write_shards, written_parts
 from gramtable_pipeline.stages.select import counted_documents
 from gramtable_pipeline.stages.sinks import Parquet
@@ -17,7 +18,6 @@ from gramtable_pipeline.stages.stage import Stage
 from gramtable_pipeline.writing.shards import store_of, write_blocks
 from gramtable_schemas import phrases
 from gramtable_schemas.blocks import pack_records
-from gramtable_schemas.stages import NAMES
 
 MOTTO = " meter, and we met"
 

@@ -12,7 +12,6 @@ import pytest
 
 import gramtable
 from gramtable.storage.generation import read_manifest
-from gramtable.storage.handle import reader_of
 from gramtable_pipeline.builds import estimate, sampling
 from gramtable_pipeline.config import IngestConfig
 from gramtable_pipeline.sources.source import find_source
@@ -163,7 +162,7 @@ def test_a_rebuild_fits_the_other_models_again_or_keeps_their_calibrations(
     def rebuilt(count, *settings):
         build(write_jsonl(tmp_path / "a.jsonl", texts[:count]), tmp_path / "table", *settings)
         with gramtable.open(tmp_path / "table") as table:
-            found = reader_of(table).generation.calibrations()
+            found = table.reader.generation.calibrations()
         return {Path(own.model).name: bool(own.figures.get("inherited")) for own in found}
 
     assert rebuilt(120, "ingest.held_out=12") == {"llama": False}

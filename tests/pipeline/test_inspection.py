@@ -14,7 +14,6 @@ from gramtable.output.wording import columns
 from gramtable.phrases.neighbors import nearest_phrases
 from gramtable.storage import vector_index
 from gramtable.storage.generation import read_manifest
-from gramtable.storage.handle import reader_of
 from gramtable_pipeline.inspection import export
 from gramtable_pipeline.stages import neighbors
 from gramtable_pipeline.tokens.spelling import token_text
@@ -113,7 +112,7 @@ def test_a_compressed_index_finds_nearly_all_true_neighbors(build, corpus, table
     assert sum(sizes[0]) < sum(sizes[1]) / 2
     with gramtable.open(out) as table:
         vectors = table.vectors(np.flatnonzero(table.has_vector(np.arange(len(table)))))
-        found = nearest_phrases(reader_of(table), vectors[::30], 10)
+        found = nearest_phrases(table.reader, vectors[::30], 10)
     tenth = np.sort(vectors[::30] @ vectors.T)[:, -10]
     assert np.mean([scores >= least - 1e-6 for (_, scores), least in zip(found, tenth, strict=True)]) >= 0.9
 

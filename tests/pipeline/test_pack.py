@@ -10,7 +10,6 @@ from safetensors.torch import save_file
 
 import gramtable
 from gramtable.rows.loading import _check_same_matrix
-from gramtable.storage.handle import reader_of
 from gramtable_pipeline.rows import layout
 from gramtable_pipeline.rows.addressing import assumed_hashing
 from gramtable_pipeline.rows.checkpoint import Checkpoint
@@ -192,7 +191,7 @@ def test_a_profile_agrees_with_naive_counting(cli, spark, tmp_path, texts, token
         assert profile["collisions"][str(order)] == pytest.approx(expected)
     with gramtable.TieredEmbedding(tmp_path / "t") as embedding:
         assert embedding.hashing == hashing
-        hot = np.argsort(reader_of(embedding).slots(np.arange(len(matrix))))[: len(matrix) // 5]
+        hot = np.argsort(embedding.reader.slots(np.arange(len(matrix))))[: len(matrix) // 5]
     assert [counts[row] for row in hot] == sorted(counts.values(), reverse=True)[: len(hot)]
     assert torch.equal(all_rows(tmp_path / "t").view(torch.uint8), matrix.view(torch.uint8))
     again = cli(*arguments, "--hot-share", 0.2)

@@ -13,14 +13,16 @@ import torch
 from transformers import AutoModelForCausalLM
 
 import gramtable
-from gramtable.engines.local import Attaching, LocalWriter
+from gramtable.engines.local import LocalWriter
 from gramtable.engines.transformers.model import TransformersModel
 from gramtable.engines.writer import CHAT
+from gramtable.phrases.reader import PhraseReader
 from gramtable.server.assistant import Assistant
 from gramtable.server.live import LiveTable
 from gramtable.states.attention import PrefixCache, record_after
 from gramtable.states.binding import format_for
 from gramtable.storage.generation import read_manifest
+from gramtable.storage.reader import Resources
 from tests.support import tiny
 from tests.support.files import flip_bit, table_contents
 from tests.support.recurrent import logits_from, state_after
@@ -55,8 +57,8 @@ def replies(folder, model, boats, budget=1 << 20, before=(), **options):
     """Returns each reply, and how many of its prompt's tokens the model read."""
     lengths, found = [], []
     model.get_input_embeddings().register_forward_pre_hook(lambda _, ids: lengths.append(ids[0].shape[1]))
-    writer = LocalWriter(TransformersModel(model, budget), "tiny", Attaching(gramtable.attach))
-    with LiveTable(str(folder), partial(gramtable.open, folder)) as live:
+    writer = LocalWriter(TransformersModel(model, budget), "tiny")
+    with LiveTable(str(folder), partial(PhraseReader, folder, Resources(1 << 28))) as live:
         for boat in boats:
             lengths.clear()
             body = {"messages": [*before, user(f"Where is the {boat} moored?")], "max_tokens": 12} | options

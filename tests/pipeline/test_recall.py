@@ -12,7 +12,6 @@ import torch
 import gramtable
 from gramtable.decoding.recall import method
 from gramtable.storage.generation import read_manifest
-from gramtable.storage.handle import reader_of
 from gramtable_pipeline.evaluation.overlap import overlap
 from gramtable_pipeline.writing import shards
 from tests.support.files import flip_bit, write_jsonl
@@ -67,7 +66,7 @@ def chat(tokenizer, *turns):
 
 
 def all_passages(table):
-    reader = reader_of(table).passages
+    reader = table.reader.passages
     return [reader.passage(record, 0) for record in reader.records(np.arange(reader.count))]
 
 
@@ -75,14 +74,14 @@ def test_every_document_is_in_the_passages_the_held_out_ones_too(table, tokenize
     tokens = defaultdict(list)
     for passage in all_passages(table):
         tokens[passage.source, passage.document] += passage.tokens
-    assert len(reader_of(table).held_out()) > 0
+    assert len(table.reader.held_out()) > 0
     assert len(tokens) == len(set(texts)) + 5
     for (source, document), own in tokens.items():
         assert source != "docs.jsonl" or own == tokenizer(texts[int(document)])["input_ids"]
 
 
 def test_the_postings_are_those_of_the_passages(table):
-    reader, expected = reader_of(table).passages, defaultdict(Counter)
+    reader, expected = table.reader.passages, defaultdict(Counter)
     for number, record in enumerate(reader.records(np.arange(reader.count))):
         for key in (*reader.analyzer.keys(record.searched(reader.spellings)), record.key):
             expected[key][number] += 1
@@ -148,7 +147,7 @@ def test_a_labelled_question_gets_a_short_answer_whatever_came_before(reply):
 
 
 def test_held_out_text_is_known_to_be_in_the_corpus(table, tokenizer):
-    reader, other = reader_of(table), tokenizer("Zebras cross the wide river at dawn, and rest. " * 3)["input_ids"]
+    reader, other = table.reader, tokenizer("Zebras cross the wide river at dawn, and rest. " * 3)["input_ids"]
     assert overlap(reader, list(reader.held_out()))["copied"] > 0.9
     assert overlap(reader, [np.array(other)])["copied"] == 0
 

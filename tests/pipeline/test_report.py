@@ -11,7 +11,6 @@ import xxhash
 
 import gramtable
 from gramtable.storage.generation import read_manifest
-from gramtable.storage.handle import reader_of
 from gramtable.storage.sizes import format_size, parse_size
 from gramtable_pipeline.config import IngestConfig
 from gramtable_pipeline.inspection import caching, phrases
@@ -59,7 +58,7 @@ def test_the_report_lists_the_held_out_documents_as_search_names_them(built, sam
     held_out = sorted(texts, key=lambda text: xxhash.xxh3_128_digest(text.encode()))[:6]
     with gramtable.open(built) as table:
         found = [table.search(text[:300], k=1)[0] for text in held_out]
-        listed = [(each.source, each.id, each.title) for each in reader_of(table).held_out_documents()]
+        listed = [(each.source, each.id, each.title) for each in table.reader.held_out_documents()]
     assert listed == [(passage.source, passage.document, passage.title) for passage in found]
     section = Page(report_path(built)).sections["Held-out documents"]
     assert all("|".join(filter(None, names)) in section for names in listed)
@@ -89,14 +88,14 @@ def test_the_report_has_the_tables_figures(cli, table_folder, naive, tmp_path):
 def test_the_predicted_hit_rates_are_those_of_a_table_opened_with_that_budget(table_folder, monkeypatch):
     monkeypatch.setattr(caching, "_MOST_TOKENS", 16 * 36)
     with gramtable.open(table_folder, dram=0) as table:
-        reader = reader_of(table)
+        reader = table.reader
         curves, (trace, _) = caching.curves_of(reader), caching.traces_of(reader, [p[:16] for p in reader.held_out()])
     assert curves.dram[0].hit_rate < 0.5
     assert curves.dram[-1].hit_rate == curves.gpu[-1].hit_rate == 1
     for budget, predicted in curves.dram[::3]:
         with gramtable.open(table_folder, dram=budget) as table:
             for blocks in trace:
-                reader_of(table).tiers.read(blocks)
+                table.reader.tiers.read(blocks)
             hits = table.stats()["hits"]
         assert hits["dram"] / (hits["dram"] + hits["ssd"]) == pytest.approx(predicted, abs=0.02)
 

@@ -15,7 +15,6 @@ from sentence_transformers import CrossEncoder, SentenceTransformer
 import gramtable
 from gramtable.retrieval import search, vectors
 from gramtable.storage.generation import read_manifest
-from gramtable.storage.handle import reader_of
 from gramtable_pipeline.config import load_config
 from gramtable_pipeline.passages import codes
 from gramtable_pipeline.writing import shards
@@ -80,7 +79,7 @@ def table(folder, reranker_folder):
 
 
 def test_words_give_the_scores_of_a_naive_bm25_and_k_is_honoured(table, numbers):
-    reader = reader_of(table).passages
+    reader = table.reader.passages
     records = reader.records(np.arange(reader.count))
     passages = [reader.analyzer.keys(record.searched(reader.spellings)) for record in records]
     for text in ("tide", "101 tide 102", "103 103 117 899"):
@@ -138,7 +137,7 @@ def test_repeats_do_not_crowd_the_first_hits_and_are_not_lost(table):
 
 
 def test_meaning_ranks_by_the_encoders_cosine(table, encoder_folder):
-    reader, encoder = reader_of(table).passages, SentenceTransformer(str(encoder_folder))
+    reader, encoder = table.reader.passages, SentenceTransformer(str(encoder_folder))
     records = reader.records(np.array(reader.under("numbers")))
     rows = encoder.encode([record.rendered(reader.spellings) for record in records], normalize_embeddings=True)
     for text in ("high water", "tide 104"):

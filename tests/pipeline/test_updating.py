@@ -12,7 +12,6 @@ import pytest
 import gramtable
 from gramtable.retrieval.vectors import PassageVectors
 from gramtable.storage.generation import read_manifest
-from gramtable.storage.handle import reader_of
 from gramtable_pipeline.builds import runner, watching
 from gramtable_pipeline.config import load_config
 from gramtable_pipeline.writing.inheriting import baseline_for
@@ -127,7 +126,7 @@ def test_only_changed_files_are_read_and_only_new_texts_are_embedded(build, text
     stopped_at("select", build, pages, table, *SEARCH, "recall.vectors=true")
     assert (sources_with(table, "basalt"), sources_with(table, "granite")) == (["paper.tex"], [])
     with gramtable.open(table) as opened:
-        passages = reader_of(opened).passages
+        passages = opened.reader.passages
         records, vectors = (
             read(np.arange(passages.count)) for read in (passages.records, PassageVectors(passages).rows)
         )
@@ -141,7 +140,7 @@ def test_fits_are_kept_until_the_changes_add_up(build, texts, tmp_path, monkeypa
         corpus = write_jsonl(tmp_path / "corpus.jsonl", [text[:200] for text in texts if len(text) > 200][:count])
         manifest = read_manifest(table := build(corpus, tmp_path / "table", *SEARCH, "ingest.held_out=12"))
         with gramtable.open(table) as opened:
-            (calibration,) = reader_of(opened).generation.calibrations()
+            (calibration,) = opened.reader.generation.calibrations()
         assert "recall" in manifest.files
         return "scorer" in manifest.seconds, not calibration.figures.get("inherited")
 

@@ -14,8 +14,8 @@ from gramtable.storage.generation import Generation
 from gramtable_pipeline.builds import runner
 from gramtable_pipeline.builds.kinds import CORPUS, KINDS
 from gramtable_pipeline.cli.main import main
+from gramtable_pipeline.schemas import EMBEDDED, PASSAGE_VECTORS
 from gramtable_pipeline.stages import ingest, profile, states
-from gramtable_schemas.stages import EMBEDDED, PASSAGE_VECTORS
 from tests.support import stored
 from tests.support.digests import close_to, exact, sketch, states_digest, table_digest
 from tests.support.reading import records_of

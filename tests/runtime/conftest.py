@@ -5,7 +5,6 @@ import torch
 
 import gramtable
 from gramtable.storage import disk
-from gramtable.storage.handle import reader_of
 
 
 @pytest.fixture(autouse=True)
@@ -17,7 +16,7 @@ def _no_gradients():
 @pytest.fixture(scope="session")
 def arrays(folder_with_projection):
     with gramtable.open(folder_with_projection) as table:
-        return reader_of(table).generation.calibrations()[0].arrays
+        return table.reader.generation.calibrations()[0].arrays
 
 
 @pytest.fixture(params=["io_uring", "io_uring, polled", "threads"])

@@ -8,7 +8,6 @@ import torch
 from transformers import AutoModel, AutoModelForCausalLM
 
 import gramtable
-from gramtable.storage.handle import reader_of
 from gramtable_pipeline.calibration.text import held_out_text
 from gramtable_pipeline.calibration.windows import split_windows
 from tests.support import tiny
@@ -35,7 +34,7 @@ def greedy_without_a_cache(model, ids, steps):
 
 
 def test_calibration_predicts_what_attaching_does(model, table):
-    reader = reader_of(table)
+    reader = table.reader
     _, windows = split_windows(held_out_text(reader, 32_768), 256, 32_768)
     with gramtable.attach(model, table):
         losses = torch.cat([losses_on_new_tokens(model, window) for window in windows])

@@ -8,7 +8,6 @@ import gramtable
 from gramtable.decoding.matching import MISSES, cold_pages
 from gramtable.storage.budget import hottest
 from gramtable.storage.device import decode_rows
-from gramtable.storage.handle import reader_of
 from gramtable.storage.policy import Policy
 from gramtable_schemas.rows import decode_vectors, encode_vectors, vector_format
 
@@ -63,7 +62,7 @@ def test_the_budgets_hold_and_change_no_answer(folder_with_projection, model, na
 
 
 def test_the_page_named_for_a_key_holds_it(table, naive):
-    index = reader_of(table).index
+    index = table.reader.index
     index.hold([])
     for phrase in (phrase for phrase in naive.phrases[::37] if len(phrase) <= index.max_order + 1):
         key = bytes([len(phrase)]) + np.array(phrase, ">u2").tobytes()

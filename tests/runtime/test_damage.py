@@ -7,7 +7,6 @@ import pytest
 
 import gramtable
 from gramtable.storage.generation import read_manifest
-from gramtable.storage.handle import reader_of
 from gramtable.storage.vector_index import index_shards
 from gramtable_schemas import manifest as manifest_codec
 from tests.support.files import cut, flip_bit
@@ -15,7 +14,7 @@ from tests.support.files import cut, flip_bit
 
 def read_everything(folder):
     with gramtable.open(folder) as table:
-        reader, ids = reader_of(table), np.arange(len(table))
+        reader, ids = table.reader, np.arange(len(table))
         reader.continuations(ids), reader.vectors(ids), reader.held_out(), reader.tokenizer_json()
         reader.generation.calibrations(), list(index_shards(reader.generation))
         for number in ids[::256]:

@@ -9,8 +9,8 @@ from scipy.stats import chisquare
 from transformers import DynamicCache, GenerationConfig, SynthIDTextWatermarkingConfig
 
 import gramtable
+from gramtable.decoding.calibrations import calibrated_table
 from gramtable.decoding.drafter import MOST_DRAFTED, Drafter, Drafts, _longest_match
-from gramtable.decoding.logit_memory import logit_memory
 from gramtable.decoding.pacing import Pacer
 from tests.support import tiny
 
@@ -129,7 +129,7 @@ def test_the_longest_match_is_that_of_a_plain_search():
 @pytest.fixture
 def prompt_drafter(table):
     """Has no trust in the table, so it drafts from the text alone."""
-    return Drafter(logit_memory(table, None, tiny.VOCAB_SIZE, [], (), strength=0))
+    return Drafter(calibrated_table(table.reader, None, tiny.VOCAB_SIZE, [], (), strength=0))
 
 
 def test_a_longer_match_in_the_prompt_gets_a_longer_draft(prompt_drafter):

@@ -10,10 +10,8 @@ import gramtable
 from gramtable.answering.citations import Citer
 from gramtable.answering.prompt import opening_for
 from gramtable.answering.turns import Turns
-from gramtable.phrases.table import searcher_of
 from gramtable.retrieval.models import Reranker
 from gramtable.retrieval.passages import link_to
-from gramtable.storage.handle import reader_of
 from tests.support.serving import BUILT, WHEN, user
 
 STEPS = "Its granite tower has 212 steps."
@@ -88,7 +86,7 @@ def test_a_turn_that_asks_nothing_of_the_corpus_passes_through(table, text):
     ],
 )
 def test_a_question_with_an_editors_words_is_still_a_question(table, text):
-    turns = Turns(searcher_of(table).analyzer)
+    turns = Turns(table.reader.searcher.analyzer)
     assert turns.asking([*REPLIED, user(text)]) == [0, 2]
     assert list(turns.queries(text, []))
 
@@ -201,7 +199,7 @@ def test_a_sentence_cites_the_passage_with_its_figure_and_a_message_supports_a_n
     kestrel, osprey = (
         passage(f"The QX\\-310 weighs {n} kg.", section=(name,)) for name, n in (("Kestrel", "1,200"), ("Osprey", 9))
     )
-    citer = Citer(reader_of(table).passages.analyzer, [kestrel, osprey], "What do they weigh?", ["I am Bo Lind."])
+    citer = Citer(table.reader.passages.analyzer, [kestrel, osprey], "What do they weigh?", ["I am Bo Lind."])
     cited = citer.cite(
         "The Osprey weighs 9 kg. The Kestrel QX-310 weighs 1200kg. The Kestrel weighs 9 kg. Bye, Bo Lind."
     )
@@ -210,14 +208,14 @@ def test_a_sentence_cites_the_passage_with_its_figure_and_a_message_supports_a_n
 
 def test_a_figure_carries_one_word_that_the_passage_lacks(table):
     source, question = passage("A harbour ferry has a hold of 400 tonnes."), "How large is the harbour ferry's hold?"
-    citer = Citer(searcher_of(table).analyzer, [source], question, [])
+    citer = Citer(table.reader.searcher.analyzer, [source], question, [])
     endings = ("400 tonnes in size", "400 tonnes of wet coal", "900 tonnes in size")
     assert [len(citer.cite(f"The harbour ferry's hold is {end}.").citations) for end in endings] == [1, 0, 0]
 
 
 def test_a_neighbouring_rows_figure_is_not_cited(table):
     source = passage("| Boat | Most passengers |\n|---|---|\n| Harbour tug | 3 |\n| Harbour ferry | 500 |")
-    citer = Citer(searcher_of(table).analyzer, [source], "What is the most passengers on the harbour ferry?", [])
+    citer = Citer(table.reader.searcher.analyzer, [source], "What is the most passengers on the harbour ferry?", [])
     assert [len(citer.cite(f"The most passengers on the harbour ferry is {n}.").citations) for n in (500, 3)] == [1, 0]
 
 
@@ -226,7 +224,7 @@ def test_a_verdict_must_agree_with_the_passage(table):
         passage("Tugs do not carry cattle. Ada runs the tugs."),
         "Do tugs carry cattle, and does Bo run them?",
     )
-    citer = Citer(searcher_of(table).analyzer, [source], question, [question])
+    citer = Citer(table.reader.searcher.analyzer, [source], question, [question])
     replies = (
         "Tugs do not carry cattle.",
         "Yes, tugs carry cattle.",

@@ -7,7 +7,6 @@ import subprocess
 import sys
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from itertools import islice
 from pathlib import Path
 from unittest.mock import ANY
@@ -19,12 +18,11 @@ import gramtable
 from gramtable.decoding import evidence
 from gramtable.decoding.continuations import Continuations
 from gramtable.decoding.drafter import Drafter
-from gramtable.decoding.memory import Memory
+from gramtable.decoding.step import CalibratedTable
 from gramtable.decoding.vectors import all_slots, locate_rows, read_longest_at_once, read_rows
 from gramtable.phrases import index
 from gramtable.storage import disk
 from gramtable.storage.generation import Generation, read_manifest
-from gramtable.storage.handle import reader_of
 from gramtable_schemas.manifest import encode_manifest
 from tests.support.processors import own_processor
 
@@ -45,16 +43,16 @@ def folder(tmp_path):
 
 
 def through_every_kernel(table, contexts, vocab_size=VOCAB_SIZE, **changed):
-    reader = reader_of(table)
+    reader = table.reader
     arrays = reader.generation.calibrations()[0].arrays | changed
-    memory = Memory(partial(reader_of, table), arrays, vocab_size, (0, -1, vocab_size, 1 << 40))
-    memory.methods.append(Continuations(memory))
-    step, logits = memory.begin(contexts), np.zeros((len(contexts), vocab_size), np.float32)
+    calibrated = CalibratedTable(table.reader, arrays, vocab_size, (0, -1, vocab_size, 1 << 40))
+    calibrated.methods.append(Continuations(calibrated))
+    step, logits = calibrated.begin(contexts), np.zeros((len(contexts), vocab_size), np.float32)
     step.apply(logits)
     read_rows(step, reader.vector_store, locate_rows(reader.vector_store, all_slots(step).ravel()))
     if reader.is_pinned_whole:
         read_longest_at_once(step, reader.vector_store)
-    list(islice(Drafter(memory).guesses(np.array(contexts[0], np.int64)), 4))
+    list(islice(Drafter(calibrated).guesses(np.array(contexts[0], np.int64)), 4))
     return logits
 
 

@@ -8,7 +8,6 @@ from transformers import AutoModelForCausalLM, CompileConfig, LlavaConfig, Llava
 
 import gramtable
 from gramtable.output.progress import Activity
-from gramtable.storage.handle import reader_of
 from gramtable_pipeline.calibration.fitting import calibrate
 from gramtable_pipeline.calibration.recording import Recording
 from gramtable_pipeline.config import CalibrateConfig
@@ -117,7 +116,7 @@ def cut_padding(model):
 @pytest.mark.long
 def test_logits_that_are_narrower_than_the_head(model, other, table_copy, ids):
     with gramtable.open(table_copy) as table:
-        calibration = calibrate(cut_padding(other), reader_of(table), CalibrateConfig(512), Activity("calibrate"))
+        calibration = calibrate(cut_padding(other), table.reader, CalibrateConfig(512), Activity("calibrate"))
         with gramtable.attach(other, table, methods="continuations"):
             logits = other(ids).logits
     assert calibration.figures["memory_perplexity"] < calibration.figures["bare_perplexity"] / 2
@@ -131,5 +130,5 @@ def test_logits_that_are_narrower_than_the_head(model, other, table_copy, ids):
 )
 def test_the_projection_is_fitted_with_the_logits_scale(table, architecture, settings, scale):
     model = tiny.causal_model(architecture, **settings)
-    recording = Recording(model, reader_of(table), 512, Activity("calibrate"))
+    recording = Recording(model, table.reader, 512, Activity("calibrate"))
     np.testing.assert_allclose(recording.output_embeddings(), scale * model.lm_head.weight, atol=1e-7)

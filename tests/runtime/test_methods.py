@@ -9,7 +9,6 @@ from transformers import AutoModelForCausalLM, DynamicCache
 
 import gramtable
 from gramtable.output import progress
-from gramtable.storage.handle import reader_of
 from gramtable_pipeline.calibration.fitting import calibrate
 from gramtable_pipeline.config import CalibrateConfig
 from tests.support import tiny
@@ -131,7 +130,7 @@ def test_all_methods_combine_and_need_no_cache(table_copy, tokenizer, ids, tmp_p
     folder = tiny.save(tmp_path / "model", tiny.causal_model(architecture, seed=7), tokenizer)
     with gramtable.open(table_copy) as table:
         model = AutoModelForCausalLM.from_pretrained(folder)
-        calibrate(model, reader_of(table), CalibrateConfig(max_tokens=1024), progress.Activity("calibrate"))
+        calibrate(model, table.reader, CalibrateConfig(max_tokens=1024), progress.Activity("calibrate"))
         for dtype, tolerance in ((torch.float32, 1e-4), (torch.bfloat16, 0.15)):
             bare, cache = model.to(dtype)(ids, labels=ids).loss, DynamicCache(config=model.config)
             with gramtable.attach(model, table, methods=EVERYTHING):
@@ -186,7 +185,7 @@ def test_the_logits_processor_serves_beam_search_once_renormalised(model, table,
 def test_the_logits_processor_takes_no_calibration_if_two_sets_of_weights_share_a_name(table_copy, model):
     model.lm_head.weight.mul_(2)
     with gramtable.open(table_copy) as table:
-        calibrate(model, reader_of(table), CalibrateConfig(max_tokens=512), progress.Activity("calibrate"))
+        calibrate(model, table.reader, CalibrateConfig(max_tokens=512), progress.Activity("calibrate"))
         with pytest.warns(UserWarning, match="2 sets of weights"):
             assert own_processor(table)._calibration is None
 

@@ -13,7 +13,6 @@ import gramtable
 from gramtable.phrases import reader
 from gramtable.retrieval import migration
 from gramtable.storage.generation import read_manifest
-from gramtable.storage.handle import reader_of
 from tests.support.files import contents, damage_at_random, flip_bit
 from tests.support.processors import own_processor
 
@@ -38,7 +37,7 @@ def test_it_opens_whole_and_unchanged_and_has_the_present_search(old, monkeypatc
     recorded = [json.loads(line) for line in (FIXTURE / "passages.jsonl").read_text(encoding="utf-8").splitlines()]
     recorded = [own | {"tokens": tuple(own["tokens"]), "title": own["title"].partition("<a")[0]} for own in recorded]
     with gramtable.open(old) as table:
-        passages = reader_of(table).passages
+        passages = table.reader.passages
         found = [asdict(passages.passage(record, 0)) for record in passages.records(np.arange(passages.count))]
         assert sorted([own[name] for name in FIELDS] for own in found) == sorted(
             [own[name] for name in FIELDS] for own in recorded
@@ -52,7 +51,7 @@ def test_it_opens_whole_and_unchanged_and_has_the_present_search(old, monkeypatc
             "quarry/README.md",
             "harbour/README.md",
         ]
-        assert reader_of(table).generation.calibrations()
+        assert table.reader.generation.calibrations()
     assert contents(old) == contents(FIXTURE / "table")
 
 

@@ -8,10 +8,9 @@ import numpy as np
 import pytest
 
 import gramtable
-from gramtable.decoding.memory import Memory
+from gramtable.decoding.step import CalibratedTable
 from gramtable.phrases import index, page_checks
 from gramtable.storage.generation import Generation, read_manifest
-from gramtable.storage.handle import reader_of
 from gramtable_pipeline.writing.shards import write_index
 from gramtable_schemas.arrays import Ragged
 from gramtable_schemas.manifest import encode_manifest
@@ -43,8 +42,8 @@ def by_lmdb(table, phrases):
 
 
 def by_kernel(table, phrases):
-    reader = reader_of(table)
-    ids = Memory(lambda: reader, {}, reader.tokenizer.vocab_size).begin(phrases, prefetch=False).ids_by_length
+    reader = table.reader
+    ids = CalibratedTable(reader, {}, reader.tokenizer.vocab_size).begin(phrases, prefetch=False).ids_by_length
     return [ids[row, len(phrase) - 1] for row, phrase in enumerate(phrases)]
 
 
@@ -53,7 +52,7 @@ def by_kernel(table, phrases):
 def test_every_phrase_is_found_and_no_shard_is_read_whole(folder, naive, monkeypatch, dram, look_up):
     monkeypatch.setattr(Generation, "check", None)
     with gramtable.open(folder, dram=dram) as table:
-        pending = reader_of(table).index.layout[5]
+        pending = table.reader.index.layout[5]
         unchecked = np.count_nonzero(pending)
         assert look_up(table, naive.phrases[:1]) == [0]
         assert 0 < unchecked - np.count_nonzero(pending) < 10 < unchecked

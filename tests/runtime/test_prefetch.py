@@ -5,7 +5,6 @@ from transformers import DynamicCache
 
 import gramtable
 from gramtable.storage.disk import Disk
-from gramtable.storage.handle import reader_of
 from tests.support import tiny
 from tests.support.caches import using
 
@@ -55,7 +54,7 @@ def test_vectors_are_added_to_a_layers_output(folder_with_projection, model, ids
             whole = model(ids[:1]).logits
             torch.testing.assert_close(decode(model, ids[:1]), whole, atol=1e-4, rtol=1e-4)
             torch.testing.assert_close(model(ids[:1], logits_to_keep=1).logits, whole[:, -1:], atol=1e-4, rtol=1e-4)
-        projection = 2 * reader_of(table).generation.calibrations()[0].arrays["projection"]
+        projection = 2 * table.reader.generation.calibrations()[0].arrays["projection"]
         for end, change in enumerate((seen[1] - seen[0])[0]):
             found = [table.find(ids[0, start : end + 1]) for start in range(end + 1)]
             longest = [number for number in found if number is not None and table.has_vector([number])[0]][:1]
@@ -82,7 +81,7 @@ def test_a_right_guess_asks_for_the_next_steps_blocks(folder_with_projection, mo
     ids, calls = torch.tensor([tokenizer(" of the message")["input_ids"]]), []
     with gramtable.open(folder_with_projection, dram=0) as table:
         for method in ("prefetch", "gather"):
-            monkeypatch.setattr(reader_of(table).tiers, method, lambda blocks, most=None: calls.append((blocks, most)))
+            monkeypatch.setattr(table.reader.tiers, method, lambda blocks, most=None: calls.append((blocks, most)))
         for top_k in (200, 1):
             with gramtable.attach(model, table, prefetch=prefetch, top_k=top_k):
                 decode(model, ids, prompt=ids.shape[1] - 1)
@@ -94,7 +93,7 @@ def test_a_right_guess_asks_for_the_next_steps_blocks(folder_with_projection, mo
 
 def test_the_calibrated_exit_is_nearer_the_last_state_than_the_frozen_one(folder_with_projection, model, ids):
     with gramtable.open(folder_with_projection) as table:
-        head = torch.from_numpy(reader_of(table).generation.calibrations()[0].arrays["exit_head"])
+        head = torch.from_numpy(table.reader.generation.calibrations()[0].arrays["exit_head"])
     _, inner, last = model(ids, output_hidden_states=True).hidden_states
     frozen = model.model.norm(inner)
     assert (frozen @ head[:-1] + head[-1] - last).norm() < 0.95 * (frozen - last).norm()

@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 import gramtable
-from gramtable.storage.handle import reader_of
 from tests.support.files import damage_at_random
 from tests.support.processors import own_processor
 
@@ -20,7 +19,7 @@ VERSION_1 = FIXTURES / "version-1"
 def answers(folder, **budgets):
     """Something from every file."""
     with gramtable.open(folder, **budgets) as table:
-        reader, ids = reader_of(table), np.arange(len(table))
+        reader, ids = table.reader, np.arange(len(table))
         passages, following = reader.held_out(), reader.continuations(ids)
         return {
             "phrases": [[*p.tokens, p.text, p.count, p.kind] for p in map(table.phrase, ids[::97])],

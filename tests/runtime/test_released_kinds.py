@@ -12,7 +12,6 @@ from transformers import AutoModelForCausalLM
 
 import gramtable
 from gramtable.phrases.neighbors import nearest_phrases
-from gramtable.storage.handle import reader_of
 from tests.support.files import damage_at_random
 from tests.support.processors import own_processor
 
@@ -22,8 +21,8 @@ ENCODER, QUESTION = str(FIXTURES / "tiny-encoder"), [40, 50, 60]
 
 def neighbors(folder):
     with gramtable.open(folder) as table:
-        assert reader_of(table).manifest.neighbors
-        ((_, scores),) = nearest_phrases(reader_of(table), np.eye(1, reader_of(table).dim), 5)
+        assert table.reader.manifest.neighbors
+        ((_, scores),) = nearest_phrases(table.reader, np.eye(1, table.reader.dim), 5)
         return scores.tolist()
 
 
@@ -35,7 +34,7 @@ def rows(folder):
 
 def states(folder):
     with gramtable.StateMemory(folder) as memory:
-        reader, ids = reader_of(memory), range(len(memory))
+        reader, ids = memory.reader, range(len(memory))
         sums = [sum(reader.chunk(n)[0]) + float(reader.state(n).recurrent.sum()) for n in ids]
         return [*sums, *(score for _, score in reader.nearest(np.eye(8)[0], 3))]
 

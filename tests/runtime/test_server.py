@@ -15,14 +15,16 @@ import uvicorn
 from starlette.datastructures import Headers
 
 import gramtable
-from gramtable.engines.local import Attaching, LocalWriter
+from gramtable.engines.local import LocalWriter
 from gramtable.engines.transformers.model import TransformersModel
 from gramtable.engines.upstream import Upstream
 from gramtable.engines.writer import Refusal
+from gramtable.phrases.reader import PhraseReader
 from gramtable.server.app import LARGEST_BODY, application
 from gramtable.server.assistant import DECLINED, Assistant
 from gramtable.server.guard import Guard
 from gramtable.server.live import LiveTable
+from gramtable.storage.reader import Resources
 from tests.support import stored, tiny
 from tests.support.serving import BUILT, WHEN, check_endpoint, streamed, user
 from tests.support.upstream import mock_upstream
@@ -40,7 +42,7 @@ def folder(stored_folder, tmp_path):
 @contextmanager
 def endpoint(folder, writer, strict=False, queue=64, **guarding):
     with (
-        LiveTable(str(folder), partial(gramtable.open, folder)) as live,
+        LiveTable(str(folder), partial(PhraseReader, folder, Resources(1 << 28))) as live,
         socket.create_server(("127.0.0.1", 0)) as listener,
     ):
         app = application(Assistant(live, writer, strict), Guard("127.0.0.1", **guarding), queue)
@@ -73,7 +75,7 @@ def serve(folder, upstream):
 
 @pytest.fixture
 def local(serve, model):
-    return serve(LocalWriter(TransformersModel(model), "tiny", Attaching(gramtable.attach)))
+    return serve(LocalWriter(TransformersModel(model), "tiny"))
 
 
 def chat(client, text=WHEN, **options):
@@ -290,6 +292,6 @@ def test_a_model_with_another_tokenizer_still_gets_the_passages(serve, texts, tm
     from gramtable.pretrained.models import load_model
 
     other = load_model(str(tiny.save(tmp_path / "other", tiny.causal_model(), tiny.tokenizer(texts[:20]))))
-    client = serve(LocalWriter(TransformersModel(other), "other", Attaching(gramtable.attach)))
+    client = serve(LocalWriter(TransformersModel(other), "other"))
     with pytest.warns(UserWarning, match="another tokenizer"):
         assert chat(client, max_tokens=2).sources[0]["document"] == "skerrow"

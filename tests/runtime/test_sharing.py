@@ -16,7 +16,6 @@ import pytest
 import torch
 
 import gramtable
-from gramtable.storage.handle import reader_of
 from tests.support.files import contents
 
 
@@ -60,7 +59,7 @@ def test_a_child_forked_in_the_middle_of_a_read_and_its_parent_both_go_on(opener
 
         table.prefetch([len(table) - 1])
         child = multiprocessing.get_context("fork").Process(target=in_child)
-        with reader_of(table).tiers._lock:
+        with table.reader.tiers._lock:
             child.start()
         exercise(table, reference, naive, 2)
         child.join(60)
@@ -82,7 +81,7 @@ def test_closing_leaks_no_thread_or_descriptor(opener, folder_with_projection, r
     with opener() as table:
         exercise(table, reference, naive, 0)
         table.prefetch([len(table) // 2])
-        reader_of(table).tiers._loader.submit(int)
+        table.reader.tiers._loader.submit(int)
         opened = own_threads_and_descriptors(folder_with_projection) - before
     assert {type(each) for each in opened} == {str, threading.Thread}
     assert own_threads_and_descriptors(folder_with_projection) <= before
@@ -92,7 +91,7 @@ def test_closing_frees_the_cache_without_the_garbage_collector(opener):
     gc.disable()
     try:
         with opener() as table:
-            cache = weakref.ref(reader_of(table).tiers)
+            cache = weakref.ref(table.reader.tiers)
         assert cache() is None
     finally:
         gc.enable()
@@ -113,7 +112,7 @@ def test_a_child_forked_while_a_lock_changes_hands_goes_on(table):
     waiter, interval = threading.Thread(target=table.stats), sys.getswitchinterval()
     sys.setswitchinterval(10)
     try:
-        with reader_of(table).tiers._lock:
+        with table.reader.tiers._lock:
             waiter.start()
             time.sleep(0.05)
         until = time.monotonic() + 0.05

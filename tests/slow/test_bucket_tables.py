@@ -15,7 +15,6 @@ import torch
 
 import gramtable
 from gramtable.storage.generation import read_manifest
-from gramtable.storage.handle import reader_of
 from gramtable_schemas.manifest import encode_manifest
 from tests.support.files import flip_bit, table_contents
 from tests.support.s3 import SECRET
@@ -27,7 +26,7 @@ OTHER_TABLE = Path(__file__).parents[1] / "fixtures" / "version-1"
 def cached(url):
     """The files of the local copy."""
     with gramtable.open(url) as table:
-        found = table_contents(reader_of(table).path)
+        found = table_contents(table.reader.path)
     return {name: content for name, content in found.items() if not name.startswith(".")}
 
 

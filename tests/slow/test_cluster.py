@@ -15,7 +15,7 @@ import pytest
 import torch
 
 import gramtable
-from gramtable_pipeline.spark.java import java_home
+from gramtable_pipeline.java import java_home
 from tests.support.files import table_contents, without_fingerprint
 from tests.support.jvm import QUICK_JVM
 from tests.support.s3 import KEY, SECRET, free_ports

@@ -14,7 +14,6 @@ import pytest
 import gramtable
 from gramtable.retrieval.vectors import PassageVectors
 from gramtable.storage.generation import read_manifest
-from gramtable.storage.handle import reader_of
 from gramtable.storage.stores import RecordStore
 from gramtable_schemas.checksums import checksum
 from gramtable_schemas.passages import decode_spellings
@@ -53,7 +52,7 @@ def table_digest(table):
     if "passage_vectors" in parts:  # and so do the codes
         digest["passage_codes"] = exact([file.size for file in parts["passage_codes"]])
         with gramtable.open(table) as opened:
-            reader = reader_of(opened).passages
+            reader = opened.reader.passages
             digest["passage_vectors"] = sketch(PassageVectors(reader).rows(np.arange(reader.count)))
     if "spellings" in parts:
         digest["spellings"] = exact(decode_spellings((folder / manifest.files["spellings"].name).read_bytes()))
@@ -74,7 +73,7 @@ def table_digest(table):
 
 def states_digest(table):
     with gramtable.open(table) as opened:
-        reader = reader_of(opened)
+        reader = opened.reader
         store = RecordStore(reader.manifest.stores["states"], reader.tiers.disk)
         records = [split_tokens(own) for own in store.read(np.arange(len(store)), reader.tiers).to_bytes() if own]
     tokens, states = zip(*records, strict=True)

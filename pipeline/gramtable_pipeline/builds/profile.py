@@ -6,6 +6,7 @@ import numpy as np
 
 from gramtable_pipeline.builds.kinds import CORPUS
 from gramtable_pipeline.builds.runner import run_stages, stages_to_run
+from gramtable_pipeline.schemas import HOT_ROWS
 from gramtable_pipeline.stages import profile
 from gramtable_pipeline.stages.select import corpus_counts
 from gramtable_pipeline.stages.stage import Build
@@ -13,7 +14,6 @@ from gramtable_pipeline.writing.parquet import Stripe, read_stripes
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.hashing import Hashing
 from gramtable_schemas.keys import ID_DTYPE
-from gramtable_schemas.stages import HOT_ROWS
 
 
 def hot_rows(build: Build, hashing: Hashing, most: int) -> tuple[Array, dict[str, Any]]:

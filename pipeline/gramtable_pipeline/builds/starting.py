@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -31,6 +32,10 @@ def tokenizer_for(model: str, publisher: Publisher) -> Any:
     return load_tokenizer(model)
 
 
+def import_stages() -> None:
+    import_module("gramtable_pipeline.builds.kinds")
+
+
 def while_spark_starts(work: Location, prepare: Callable[[], T]) -> T:
     """Calls `prepare`. If the work folder is new, Spark will be needed, and is started meanwhile.
 
@@ -44,7 +49,7 @@ def while_spark_starts(work: Location, prepare: Callable[[], T]) -> T:
         with plain_errors("first", work / LOG_NAME):
             spark = start_session(work / LOG_NAME)
             if not prepared.done() and is_local(spark):
-                warm_up(spark)
+                warm_up(spark, import_stages)
         return prepared.result()
     except BaseException:
         with suppress(OSError):

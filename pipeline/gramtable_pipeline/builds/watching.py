@@ -13,6 +13,7 @@ from typing import Any
 from gramtable.output import progress
 from gramtable.storage.locations import located
 from gramtable_pipeline.builds.build import outputs_of, run_build
+from gramtable_pipeline.builds.starting import import_stages
 from gramtable_pipeline.config import Config
 from gramtable_pipeline.inspection.summary import Summary
 from gramtable_pipeline.models import encoder
@@ -88,13 +89,14 @@ def _stand_by(config: Config, is_warm: bool) -> None:
     with plain_errors("first", log):
         spark = start_session(log)
         if not is_warm and is_local(spark):
-            is_needed = config.recall.embeds(0) or config.embed.max_vectors
-            warm_up(spark, partial(_load_encoder, config) if is_needed else int)
+            warm_up(spark, partial(_load_stages_and_encoder, config))
         gc.collect()
         jvm: Any = spark._jvm
         jvm.System.gc()
 
 
-def _load_encoder(config: Config) -> None:
-    with suppress(Error):  # a build may do without it
-        encoder.encode(config.embed, ["_"], "cpu")
+def _load_stages_and_encoder(config: Config) -> None:
+    import_stages()
+    if config.recall.embeds(0) or config.embed.max_vectors:
+        with suppress(Error):  # a build may do without it
+            encoder.encode(config.embed, ["_"], "cpu")

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gramtable.decoding.memory import View
+from gramtable.decoding.step import View
 from gramtable.output import progress
 from gramtable.phrases.reader import PhraseReader
 from gramtable_pipeline.calibration.recording import Recording

@@ -19,10 +19,8 @@ _PENALTY = 1.0
 def fit_embedding_map(model: Any, reader: PhraseReader) -> Array:
     """Fitted on the most frequent phrases that have a vector."""
     embeddings = model.get_input_embeddings()
-    ridge, slots = (
-        Ridge(reader.dim, embeddings.weight.shape[1]),
-        np.arange(min(_PHRASES, len(reader.vector_store or ()))),
-    )
+    ridge = Ridge(reader.dim, embeddings.weight.shape[1])
+    slots = np.arange(min(_PHRASES, len(reader.vector_store or ())))
     frame, places = lru_cache(1)(reader.frame), (divmod(n, FRAME_PHRASES) for n in reader.slot_map.ids(slots).tolist())
     phrases = (torch.tensor(frame(number).phrase(place).tokens) for number, place in places)
     means = [embeddings(tokens.clamp_max(len(embeddings.weight) - 1).to(model.device)).mean(0) for tokens in phrases]

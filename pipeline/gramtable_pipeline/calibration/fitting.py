@@ -6,7 +6,7 @@ from contextlib import nullcontext
 from dataclasses import asdict
 from typing import Any
 
-from gramtable.decoding.memory import WHOLE
+from gramtable.decoding.step import WHOLE
 from gramtable.engines.transformers.architecture import checked_layer
 from gramtable.engines.transformers.identity import weight_signature
 from gramtable.engines.transformers.vocabulary import check_tokenizer

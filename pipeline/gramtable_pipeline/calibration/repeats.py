@@ -10,7 +10,7 @@ import numpy as np
 
 from gramtable.phrases.index import longest_of
 from gramtable.phrases.reader import PhraseReader
-from gramtable_pipeline.mining.shingles import SHINGLE_TOKENS, shingles
+from gramtable_pipeline.mining.shingles import covered, shingles
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.keys import BOUNDARY
 
@@ -60,11 +60,12 @@ def mark_repeats(reader: PhraseReader, documents: Iterable[Array]) -> Iterator[M
     seen: set[int] = set()
     for tokens in documents:
         hashes = shingles(tokens).tolist()
-        yield Marked(tokens, _in_corpus(reader, tokens), _covered(tokens, [each in seen for each in hashes]))
+        in_earlier = covered(tokens, np.array([each in seen for each in hashes], bool))
+        yield Marked(tokens, in_counted_corpus(reader, tokens), in_earlier)
         seen.update(hashes)
 
 
-def _in_corpus(reader: PhraseReader, tokens: Array) -> Array:
+def in_counted_corpus(reader: PhraseReader, tokens: Array) -> Array:
     """Marks the long runs of confirmed tokens that no refuted one breaks."""
     confirmed, phrase_starts, refuted = verdicts_on(reader, tokens)
     breaks = np.flatnonzero((np.diff(confirmed) > _MOST_APART) | (np.diff(refuted.searchsorted(confirmed)) > 0)) + 1
@@ -72,13 +73,4 @@ def _in_corpus(reader: PhraseReader, tokens: Array) -> Array:
     is_long, marks = stops - firsts >= _LEAST_CONFIRMED, np.zeros(len(tokens), bool)
     for first, stop in zip(firsts[is_long], stops[is_long], strict=True):
         marks[phrase_starts[first] : confirmed[stop - 1] + 1] = True
-    return marks
-
-
-def _covered(tokens: Array, is_chosen: list[bool]) -> Array:
-    """Marks the tokens of some of a stream's shingles."""
-    boundaries = np.append(0, np.cumsum(tokens == BOUNDARY))
-    starts = np.flatnonzero(boundaries[SHINGLE_TOKENS:] == boundaries[:-SHINGLE_TOKENS])
-    marks = np.zeros(len(tokens), bool)
-    marks[starts[np.array(is_chosen, bool), None] + np.arange(SHINGLE_TOKENS)] = True
     return marks

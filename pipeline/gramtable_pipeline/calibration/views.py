@@ -8,9 +8,8 @@ import torch
 from torch.nn.functional import cross_entropy
 
 from gramtable.decoding.continuations import Continuations
-from gramtable.decoding.memory import Memory, View
 from gramtable.decoding.scorer import cautious_weights
-from gramtable.decoding.step import Step
+from gramtable.decoding.step import CalibratedTable, Step, View
 from gramtable.decoding.vectors import longest_slots
 from gramtable.engines.transformers.architecture import stop_tokens_of
 from gramtable_pipeline.calibration.projection import errors_of, newton_step
@@ -40,10 +39,10 @@ class Fitter:
     @torch.no_grad()
     def fit(self, view: View) -> Fit:
         recording, width = self._recording, self._embeddings.shape[1]
-        memory, seen, split = self._memory(view, {}), list[Batch](), len(recording.fitting)
+        table, seen, split = self._table(view, {}), list[Batch](), len(recording.fitting)
         ridge, moment = Ridge(self._reader.dim, width), torch.zeros(width, width).double()
         for number, piece in enumerate(recording.tracked(recording.fitting + recording.checking, "scoring candidates")):
-            step = memory.begin(piece.contexts)
+            step = table.begin(piece.contexts)
             trust = torch.from_numpy(step.trust).to(self._bias.device)
             log_probs = recording.logits(piece.hidden).addr_(trust, self._bias).log_softmax(-1)
             seen.append(observe(step, log_probs, piece))
@@ -62,14 +61,14 @@ class Fitter:
         fit = self._checked(view, arrays)
         return fit._replace(arrays=fit.arrays | {"scorer": scorers.final})
 
-    def _memory(self, view: View, fitted: Mapping[str, Array]) -> Memory:
-        """Makes the memory that would decode with these arrays."""
+    def _table(self, view: View, fitted: Mapping[str, Array]) -> CalibratedTable:
+        """Makes the table that would decode with these arrays."""
         names = "frequencies", "bias", "affinity", "opening"
         arrays = {name: self._vocabulary[name] for name in names} | dict(fitted)
         stops = stop_tokens_of(self._recording.model)
-        memory = Memory(lambda: self._reader, arrays, len(self._embeddings), stops, view=view)
-        memory.methods.append(Continuations(memory))
-        return memory
+        table = CalibratedTable(self._reader, arrays, len(self._embeddings), stops, view=view)
+        table.methods.append(Continuations(table))
+        return table
 
     def _vectors(self, step: Step) -> tuple[torch.Tensor, torch.Tensor]:
         slots = longest_slots(step)
@@ -77,12 +76,12 @@ class Fitter:
 
     def _checked(self, view: View, arrays: dict[str, Array]) -> Fit:
         """Chooses the projection's strength, for when it is alone and for when it is beside the continuations."""
-        recording, memory = self._recording, self._memory(view, arrays)
+        recording, table = self._recording, self._table(view, arrays)
         strengths = _STRENGTHS if self._with_vectors else (0.0,)
         documents, owners = np.unique([piece.document for piece in recording.checking], return_inverse=True)
         bare, losses = np.zeros(len(documents)), np.zeros((len(documents), len(strengths), 2))
         for owner, piece in zip(owners, recording.tracked(recording.checking, "measuring the gain"), strict=True):
-            step = memory.begin(piece.contexts)
+            step = table.begin(piece.contexts)
             logits = shifted = recording.logits(piece.hidden)
             bare[owner] += float(cross_entropy(logits, piece.targets, reduction="sum"))
             if self._with_vectors:

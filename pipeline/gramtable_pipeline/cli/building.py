@@ -7,11 +7,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from gramtable.commands.arguments import Commands, Result, add_device_and_dtype, run_and_show, show
 from gramtable.extras import needs_extra
 from gramtable.output import progress
 from gramtable.output.wording import columns
 from gramtable.storage.sizes import format_size
-from gramtable_pipeline.cli.common import Commands, Result, add_device_and_dtype, add_settings, run_and_show, show
+from gramtable_pipeline.cli.settings import add_settings
 from gramtable_pipeline.config import Config, load_config, settings_of
 
 

@@ -2,10 +2,10 @@
 
 import argparse
 
+from gramtable.commands.arguments import Commands, Result, table_command
 from gramtable.storage.hub import is_on_hub
 from gramtable.storage.locations import located
 from gramtable.storage.sizes import format_size
-from gramtable_pipeline.cli.common import Commands, Result, table_command
 from gramtable_pipeline.writing.files import files_under, remove
 from gramtable_pipeline.writing.work import Work, work_folder
 from gramtable_schemas.errors import Error

@@ -10,23 +10,21 @@ from pathlib import Path
 from typing import Any
 
 import gramtable
-from gramtable.extras import needs_extra
-from gramtable.output import progress
-from gramtable.output.wording import basis_of_gain, columns, perplexity_change, printable
-from gramtable.storage.handle import reader_of
-from gramtable.storage.hub import is_on_hub
-from gramtable.storage.locations import located
-from gramtable_pipeline.cli.common import (
+from gramtable.commands.arguments import (
     Commands,
     Result,
     add_device_and_dtype,
     add_methods,
-    add_settings,
     positive,
-    settings_for,
     table_command,
     utf8,
 )
+from gramtable.extras import needs_extra
+from gramtable.output import progress
+from gramtable.output.wording import basis_of_gain, columns, perplexity_change, printable
+from gramtable.storage.hub import is_on_hub
+from gramtable.storage.locations import located
+from gramtable_pipeline.cli.settings import add_settings, settings_for
 from gramtable_pipeline.writing.publishing import add_to_published
 
 
@@ -80,7 +78,7 @@ def _table_and_model(arguments: argparse.Namespace, calibrates: bool = False) ->
     with gramtable.open(arguments.table) as table, needs_extra("model", "Running a model"):
         from gramtable.pretrained.models import chat_model_for, load_for_calibration, load_model
 
-        own = reader_of(table).tokenizer.model
+        own = table.reader.tokenizer.model
         name = arguments.model or (chat_model_for(own) if getattr(arguments, "chat", False) else own)
         load = load_for_calibration if calibrates else load_model
         yield table, load(name, arguments.device or "auto", arguments.dtype or "auto")
@@ -90,8 +88,8 @@ def _generate(arguments: argparse.Namespace) -> Result:
     """Continue a prompt without and with the memory, side by side."""
     with _table_and_model(arguments) as (table, model):
         from gramtable_pipeline.evaluation.variants import with_and_without
-        from gramtable_pipeline.inspection.citations import BACKED_OFF, render_recalled, trace
         from gramtable_pipeline.inspection.explanation import explain, render_changes
+        from gramtable_pipeline.inspection.provenance import BACKED_OFF, render_recalled, trace
         from gramtable_pipeline.models.completion import Sampling, continue_prompt
 
         sampling = Sampling(arguments.max_new_tokens, arguments.temperature, arguments.seed, arguments.chat)
@@ -181,11 +179,11 @@ def _calibrate(arguments: argparse.Namespace) -> Result:
     with _table_and_model(arguments, calibrates=True) as (table, model), progress.timed("calibrate") as activity:
         from gramtable_pipeline.calibration.fitting import calibrate
 
-        if reader_of(table).manifest.is_early:  # the generation that completes it could not keep the calibration
+        if table.reader.manifest.is_early:  # the generation that completes it could not keep the calibration
             raise gramtable.Error(f"The build of {arguments.table} has not finished. Wait for it, or run it again.")
-        calibration = calibrate(model, reader_of(table), config.calibrate, activity, documents)
+        calibration = calibrate(model, table.reader, config.calibrate, activity, documents)
         if arguments.address and not is_on_hub(arguments.address):
-            add_to_published(located(arguments.address), reader_of(table).generation.folder / calibration.file_name)
+            add_to_published(located(arguments.address), table.reader.generation.folder / calibration.file_name)
     change = perplexity_change(calibration.figures)
     text = f"Calibrated for {calibration.model}. Perplexity on the calibration text: {change}"
     return {"model": calibration.model, **calibration.figures}, "\n".join([text, *basis_of_gain(calibration.figures)])

@@ -7,15 +7,16 @@ import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
+from gramtable.commands import answering, search
 from gramtable.output.exits import exit_status
-from gramtable_pipeline.cli import building, cleaning, decoding, looking, packing, previewing, serving, upgrading
+from gramtable_pipeline.cli import building, cleaning, decoding, inspecting, packing, previewing, upgrading
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="gramtable", description="A memory of a corpus for a frozen language model.")
     parser.add_argument("--version", action="version", version=version("gramtable"))
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for group in (building, packing, cleaning, upgrading, previewing, looking, decoding, serving):
+    for group in (building, packing, cleaning, upgrading, previewing, inspecting, decoding, search, answering):
         group.add_commands(commands)
     words, passed_on = list(sys.argv[1:] if argv is None else argv), {}
     if words[:1] == ["serve"] and "--" in words:

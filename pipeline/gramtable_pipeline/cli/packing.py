@@ -5,8 +5,9 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from gramtable.commands.arguments import Commands, Result, run_and_show
 from gramtable.storage.locations import located
-from gramtable_pipeline.cli.common import Commands, Result, add_settings, run_and_show, settings_for
+from gramtable_pipeline.cli.settings import add_settings, settings_for
 from gramtable_pipeline.inspection.summary import summary_of
 from gramtable_schemas.hashing import decode_hashing
 

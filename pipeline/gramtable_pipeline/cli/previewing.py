@@ -7,9 +7,10 @@ import sys
 from itertools import islice
 from pathlib import Path
 
+from gramtable.commands.arguments import Commands, positive
 from gramtable.extras import needs_extra
 from gramtable.output.wording import printable
-from gramtable_pipeline.cli.common import Commands, add_settings, positive
+from gramtable_pipeline.cli.settings import add_settings
 from gramtable_pipeline.config import load_config
 
 

@@ -6,11 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from gramtable.commands.arguments import Commands, Result, table_command
 from gramtable.retrieval.migration import migrate, needs_migration
 from gramtable.storage.generation import Generation, read_manifest
 from gramtable.storage.hub import is_on_hub
 from gramtable.storage.locations import local_folder, located
-from gramtable_pipeline.cli.common import Commands, Result, table_command
 from gramtable_pipeline.writing import publishing
 from gramtable_pipeline.writing.files import link_or_copy
 from gramtable_schemas.calibration import CALIBRATION_SUFFIX

@@ -12,11 +12,11 @@ from gramtable_pipeline.entities import lexicon
 from gramtable_pipeline.entities.spans import capitalised_spans, term_spans
 from gramtable_pipeline.entities.words import Words, first_words
 from gramtable_pipeline.mining.packing import buckets_of, rows_by_bucket
+from gramtable_pipeline.schemas import EVIDENCE
 from gramtable_pipeline.sources.document import GAP
 from gramtable_pipeline.spark.frames import ragged
 from gramtable_schemas.arrays import Array, offsets_of
 from gramtable_schemas.keys import MAX_PHRASE_TOKENS
-from gramtable_schemas.stages import EVIDENCE
 
 _COUNTS = EVIDENCE.names[1:]
 _MERGED_BYTES = 16 << 20  # of cells

@@ -10,7 +10,6 @@ import torch
 import gramtable
 from gramtable.output import progress
 from gramtable.output.wording import columns
-from gramtable.phrases.table import searcher_of
 from gramtable.pretrained.loading import auto_tokenizer
 from gramtable_pipeline.evaluation.questions import Question, f1, holds_answer
 from gramtable_pipeline.evaluation.variants import Variants
@@ -64,7 +63,7 @@ def replies_to(model: Any, questions: Sequence[Question], passages: Sequence[str
 def evaluate_questions(
     model: Any, table: gramtable.Table, questions: Sequence[Question], variants: Variants, chat: bool
 ) -> dict[str, Any]:
-    by, lacking = searcher_of(table).best_way
+    by, lacking = table.reader.searcher.best_way
     progress.log(f"The passage for the prompt is found with --by {by}. {lacking}".strip())
     best = ["".join(passage.text for passage in table.search(question.text, 1, by=by)) for question in questions]
     figures = {}

@@ -11,7 +11,6 @@ from typing import Any
 
 import gramtable
 from gramtable.extras import needs_extra
-from gramtable.storage.handle import reader_of
 
 try:
     with needs_extra("eval", "Scoring tasks"):
@@ -48,7 +47,7 @@ class MemoryLM(HFLM):  # type: ignore[misc]
         with ExitStack() as stack:
             # The harness makes a number of a folder's name that looks like one.
             opened: Any = None if table is None else stack.enter_context(gramtable.open(str(table), **budgets))
-            super().__init__(reader_of(opened).tokenizer.model if pretrained is None else pretrained, **arguments)
+            super().__init__(opened.reader.tokenizer.model if pretrained is None else pretrained, **arguments)
             stack.enter_context(gramtable.attach(self.model, opened, tokenizer=self.tokenizer, **options))
             self._memory = stack.pop_all()
 

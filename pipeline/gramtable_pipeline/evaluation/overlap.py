@@ -5,7 +5,8 @@ import numpy as np
 from gramtable.phrases.reader import PhraseReader
 from gramtable.retrieval.bm25 import WordQuery
 from gramtable.retrieval.passages import PassageReader
-from gramtable_pipeline.calibration.repeats import verdicts_on
+from gramtable_pipeline.calibration.repeats import in_counted_corpus
+from gramtable_pipeline.mining.shingles import SHINGLE_TOKENS, covered, shingles
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.passages import spell
 
@@ -19,32 +20,16 @@ def overlap(reader: PhraseReader, windows: list[Array]) -> dict[str, float]:
     for window in windows:
         matches = reader.index.matches(window, np.arange(len(window)))[:, :order]
         known += int((matches[:, order - 1 :] >= 0).sum())
-        if reader.passages:
-            copied += _in_passages(reader.passages, window)
-        else:
-            copied += _copied(reader, window)
+        is_copied = _in_passages(reader.passages, window) if reader.passages else in_counted_corpus(reader, window)
+        copied += int(is_copied.sum())
     return {"order": order, "in_longest_ngrams": known / total, "copied": copied / total}
 
 
-def _in_passages(reader: PassageReader, window: Array) -> int:
-    """Counts the tokens in long runs that a passage has too."""
-    is_copied, last = np.zeros(len(window), bool), len(reader.spellings) - 1
+def _in_passages(reader: PassageReader, window: Array) -> Array:
+    """Marks the tokens in long runs that a passage has too. Unlike the phrases, these hold the held-out text."""
+    known, last = [np.empty(0, np.uint64)], len(reader.spellings) - 1
     for start in range(0, len(window), _SEARCHED_TOKENS - _COPIED_RUN + 1):
-        tokens = window[start : start + _SEARCHED_TOKENS]
-        query = WordQuery(reader.index, reader.analyzer.query(spell(tokens.clip(max=last), reader.spellings)))
-        found = reader.records(query.best(2, range(reader.count))[0])
-        known = {run for record in found for run in _runs(tuple(record.tokens[record.tokens >= 0].tolist()))}
-        for place, run in enumerate(_runs(tuple(tokens.tolist())), start):
-            is_copied[place : place + _COPIED_RUN] |= run in known
-    return int(is_copied.sum())
-
-
-def _runs(tokens: tuple[int, ...]) -> list[tuple[int, ...]]:
-    return [tokens[place : place + _COPIED_RUN] for place in range(len(tokens) - _COPIED_RUN + 1)]
-
-
-def _copied(reader: PhraseReader, window: Array) -> int:
-    """Counts the tokens in the stretches where the continuations confirm many, and refute none."""
-    verdicts = verdicts_on(reader, window)
-    refuted = np.concatenate([[0], verdicts.refuted, [len(window)]])
-    return int(np.diff(refuted)[np.diff(verdicts.confirmed.searchsorted(refuted)) >= _COPIED_RUN].sum())
+        text = spell(window[start : start + _SEARCHED_TOKENS].clip(max=last), reader.spellings)
+        found = reader.records(WordQuery(reader.index, reader.analyzer.query(text)).best(2, range(reader.count))[0])
+        known += (shingles(record.tokens[record.tokens >= 0]) for record in found)
+    return covered(window, np.isin(shingles(window), np.concatenate(known)), _COPIED_RUN - SHINGLE_TOKENS + 1)

@@ -44,7 +44,7 @@ def quiet_harness() -> Iterator[None]:
         yield
 
 
-class Scorer:
+class TaskScorer:
     """Scores the model as it is at each call, with whatever is attached then."""
 
     def __init__(self, model: Any, batch_size: int) -> None:

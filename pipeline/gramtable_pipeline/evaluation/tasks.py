@@ -26,14 +26,14 @@ def evaluate_tasks(
         raise Error("Scoring tasks needs at least one variant, and a limit above 0 or none.")
     with needs_extra("eval", "Scoring tasks"):
         from gramtable_pipeline.evaluation.task_samples import draw_samples
-        from gramtable_pipeline.evaluation.task_scoring import Scorer, quiet_harness
+        from gramtable_pipeline.evaluation.task_scoring import TaskScorer, quiet_harness
 
     scores, tokens = {}, {}
     with quiet_harness():
         with progress.timed("tasks") as activity:
             samples = draw_samples(tasks, limit)
             activity.result = ", ".join(sample.name for sample in samples)
-        scorer = Scorer(model, batch_size)
+        scorer = TaskScorer(model, batch_size)
         for name, variant in variants.items():
             with variant():
                 scores[name] = scorer.scores(samples, name)

@@ -12,7 +12,6 @@ import gramtable
 from gramtable.output import progress
 from gramtable.pretrained.models import context_length
 from gramtable.pretrained.tokenizer import plain_tokenizer, start_tokens
-from gramtable.storage.handle import reader_of
 from gramtable_pipeline.calibration.intervals import ENOUGH_DOCUMENTS, interval, resampled_means
 from gramtable_pipeline.evaluation.names import completions
 from gramtable_pipeline.evaluation.overlap import overlap
@@ -36,7 +35,7 @@ class Scores(NamedTuple):
 
 def tokenized(table: gramtable.Table, documents: Iterable[Document], tokens: int | None) -> Iterator[list[Array]]:
     """Yields each document's passages. With `tokens`, only that many from the start of those that have as many."""
-    tokenizer = plain_tokenizer(reader_of(table).tokenizer_json())
+    tokenizer = plain_tokenizer(table.reader.tokenizer_json())
     for document in documents:
         pieces = passages(encode_texts(tokenizer, [document.text]).values)
         if tokens:
@@ -62,7 +61,7 @@ class Text:
             raise Error(
                 f"No document has {tokens or 2} tokens or more. Give longer text{', or lower --tokens' * bool(tokens)}."
             )
-        reader = reader_of(table)
+        reader = table.reader
         tokenizer = plain_tokenizer(reader.tokenizer_json())
         opening = np.array(start_tokens(tokenizer), np.int32)
         width, shared = context_length(model, _WINDOW_TOKENS) - len(opening), int(not len(opening))
@@ -139,5 +138,5 @@ def evaluate_text(model: Any, table: gramtable.Table, text: Text, variants: Vari
         "beyond_controls": {
             half: text.compare(scores[control], scores[half]) for half, control in CONTROL_OF.items() if half in scores
         },
-        "overlap": overlap(reader_of(table), text.windows),
+        "overlap": overlap(table.reader, text.windows),
     }

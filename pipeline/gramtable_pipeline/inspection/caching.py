@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gramtable.decoding.contexts import contexts_at
-from gramtable.decoding.memory import Memory
+from gramtable.decoding.step import CalibratedTable
 from gramtable.decoding.vectors import longest_slots
 from gramtable.phrases.reader import PhraseReader
 from gramtable.storage.budget import Allotment, plan_rows
@@ -36,9 +36,9 @@ def traces_of(reader: PhraseReader, passages: Sequence[Array]) -> tuple[Trace, T
     """Lists what each step would ask for: blocks, and rows of vectors."""
     blocks: Trace = []
     rows: Trace = []
-    memory = Memory(lambda: reader, {}, reader.tokenizer.vocab_size)
+    table = CalibratedTable(reader, {}, reader.tokenizer.vocab_size)
     for passage in passages:
-        step = memory.begin(contexts_at(passage, np.arange(len(passage))), prefetch=False)
+        step = table.begin(contexts_at(passage, np.arange(len(passage))), prefetch=False)
         slots, wanted = longest_slots(step)[:, None], _first_blocks(reader.continuation_store, step.ids_by_order)
         if reader.vector_store:
             wanted = np.hstack([wanted, _first_blocks(reader.vector_store, slots)])
@@ -48,8 +48,8 @@ def traces_of(reader: PhraseReader, passages: Sequence[Array]) -> tuple[Trace, T
 
 
 def _first_blocks(store: RecordStore | RowStore, records: Array) -> Array:
-    location, blocks = store.locate(records[records >= 0]), np.full(records.shape, -1)
-    blocks[records >= 0] = np.array(location.blocks, np.int64)[location.firsts]
+    placement, blocks = store.locate(records[records >= 0]), np.full(records.shape, -1)
+    blocks[records >= 0] = np.array(placement.blocks, np.int64)[placement.firsts]
     return blocks
 
 

@@ -11,7 +11,6 @@ import gramtable
 from gramtable.output.wording import columns
 from gramtable.phrases.reader import PhraseReader
 from gramtable.pretrained.tokenizer import plain_tokenizer
-from gramtable.storage.handle import reader_of
 from gramtable_pipeline.tokens.spelling import token_text
 from gramtable_schemas.arrays import Array
 
@@ -23,7 +22,7 @@ def explain(
     model: Any, table: gramtable.Table, memory: Callable[[], AbstractContextManager[Any]], tokens: list[int], new: int
 ) -> list[dict[str, Any]]:
     """Finds which of the last `new` tokens the memory changed, by asking the bare model what it would do at each."""
-    reader = reader_of(table)
+    reader = table.reader
     tokenizer, first = plain_tokenizer(reader.tokenizer_json()), len(tokens) - new
 
     def probabilities() -> torch.Tensor:

@@ -9,7 +9,6 @@ import gramtable
 from gramtable.output.wording import columns, printable
 from gramtable.pretrained.tokenizer import plain_tokenizer
 from gramtable.storage.budget import plan_rows
-from gramtable.storage.handle import reader_of
 from gramtable.storage.policy import Policy
 from gramtable.storage.reader import Resources
 from gramtable_pipeline.tokens.spelling import token_text
@@ -22,7 +21,7 @@ def look_up(table: gramtable.Table, text: str, budgets: Resources) -> tuple[list
 
     A tier is the highest that these budgets pin a phrase in.
     """
-    reader = reader_of(table)
+    reader = table.reader
     tokenizer, vectors = plain_tokenizer(reader.tokenizer_json()), reader.vector_store
     in_dram = Policy(*reader.plan(budgets.dram_bytes))
     on_gpu = Policy(*plan_rows(budgets.gpu_bytes, vectors, len(vectors))) if vectors else Policy(0)

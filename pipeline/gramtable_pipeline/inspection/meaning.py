@@ -12,7 +12,6 @@ from gramtable.phrases.neighbors import nearest_phrases
 from gramtable.phrases.reader import PhraseReader
 from gramtable.pretrained.encoder import check_same_encoder, load_encoder
 from gramtable.storage.generation import read_manifest
-from gramtable.storage.handle import reader_of
 from gramtable_pipeline.models.encoder import BLANK
 
 _SHOWN_CHARACTERS = 100
@@ -44,7 +43,7 @@ def _cells(entry: dict[str, Any]) -> tuple[str, ...]:
 
 def _phrases(path: Path, text: str, k: int, encoder: str | None) -> list[dict[str, Any]]:
     with gramtable.open(path, dram=0) as table:
-        reader = reader_of(table)
+        reader = table.reader
         if not reader.dim:
             raise gramtable.Error(f"{path} has no vectors. Build it with embed.max_vectors above 0.")
         model = load_encoder(str(encoder or reader.manifest.encoder))
@@ -61,8 +60,7 @@ def _check_encoder(model: Any, reader: PhraseReader) -> None:
     slots = np.arange(min(_PROBES, len(reader.vector_store or ())))
     texts = [reader.phrase(n).text.strip() or BLANK for n in reader.slot_map.ids(slots).tolist()]
     now, stored = model.encode(texts, normalize_embeddings=True, show_progress_bar=False), reader.vectors_in(slots)
-    cosine = float(np.median((now * stored).sum(1))) if now.shape == stored.shape else 0
-    check_same_encoder(model, cosine, reader.path, reader.manifest.encoder, _SAME_VECTOR)
+    check_same_encoder(model, now, stored, reader.path, reader.manifest.encoder, _SAME_VECTOR)
 
 
 def _chunks(path: Path, text: str, k: int, encoder: str | None) -> list[dict[str, Any]]:

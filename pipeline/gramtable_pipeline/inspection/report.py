@@ -13,7 +13,7 @@ from gramtable.storage.generation import read_manifest
 from gramtable.storage.locations import Location
 from gramtable.storage.reader import Resources
 from gramtable.storage.sizes import format_size
-from gramtable_pipeline.inspection import caching, phrases, plots, recalling
+from gramtable_pipeline.inspection import caching, findability, phrases, plots
 from gramtable_pipeline.inspection.summary import facts_of, sizes_of
 from gramtable_pipeline.writing.files import write_file
 from gramtable_schemas.calibration import Calibration
@@ -50,7 +50,7 @@ def _of_any_table(manifest: Manifest, calibrations: list[Calibration]) -> dict[s
 def _of_phrases(reader: PhraseReader) -> dict[str, Any]:
     zipf, curves = phrases.zipf_of(reader), caching.curves_of(reader)
     return {
-        "findability": reader.passages and recalling.findability_of(reader.passages),
+        "findability": reader.passages and findability.findability_of(reader.passages),
         "held_out_documents": reader.held_out_documents(),
         "zipf": zipf,
         "zipf_plot": plots.zipf_plot(zipf),

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gramtable_schemas.arrays import Array
+from gramtable_schemas.arrays import Array, offsets_of
 from gramtable_schemas.keys import BOUNDARY
 
 SHINGLE_TOKENS = 8
@@ -16,6 +16,16 @@ def shingles(stream: Array) -> Array:
         hashes = (hashes[:-width] * np.uint64(multiplier) + hashes[width:]) * np.uint64(multiplier)
         whole = whole[:-width] & whole[width:]
     return hashes.compress(whole)
+
+
+def covered(stream: Array, is_chosen: Array, least_run: int = 1) -> Array:
+    """Marks the tokens of some of a stream's shingles, where so many in a row are chosen."""
+    boundaries = offsets_of(stream == BOUNDARY)
+    starts = np.flatnonzero(boundaries[SHINGLE_TOKENS:] == boundaries[:-SHINGLE_TOKENS])[is_chosen]
+    firsts, lasts = starts[: max(0, len(starts) - least_run + 1)], starts[least_run - 1 :]
+    marks = np.zeros(len(stream), bool)
+    marks[firsts[lasts - firsts == least_run - 1, None] + np.arange(SHINGLE_TOKENS + least_run - 1)] = True
+    return marks
 
 
 class ShingleSet:

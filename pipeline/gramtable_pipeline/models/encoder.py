@@ -54,17 +54,15 @@ def encode(config: EmbedConfig, texts: list[str], device: str, are_documents: bo
     from gramtable.pretrained.precision import supported
 
     precision = supported(config.precision, device)
-    model = _load(config.encoder, precision == "int8", tuple(map(stamp_of, sorted(Path(config.encoder).glob("*"))))).to(
-        device
-    )
+    stamps = tuple(map(stamp_of, sorted(Path(config.encoder).glob("*"))))
+    model = _load(config.encoder, precision == "int8", stamps).to(device)
     prompt = (are_documents and model.prompts.get("document")) or model.prompts.get(model.default_prompt_name)
     with torch.no_grad(), torch.autocast(model.device.type, torch.bfloat16, enabled=precision == "bfloat16"):
         if callable(model.tokenizer):
             vectors = _by_length(model, texts, prompt, config.batch_size)
         else:  # a static embedding, which pads nothing
-            vectors = model.encode(texts, prompt=prompt, batch_size=config.batch_size, show_progress_bar=False).astype(
-                np.float32
-            )
+            vectors = model.encode(texts, prompt=prompt, batch_size=config.batch_size, show_progress_bar=False)
+    vectors = vectors.astype(np.float32, copy=False)
     units: Array = vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12)
     return units
 

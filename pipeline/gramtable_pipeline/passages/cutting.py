@@ -88,10 +88,8 @@ class Cutter:
                 ):  # a heading with no words under it stays with the next
                     yield from self._cuts(start, start := self._token_at(block.start), section, tables)
                     tables = []
-                body, section = (
-                    block.stop,
-                    tuple(filter(None, (plain_line(text)[:_HEADING_CHARACTERS] for _, text in block.headings))),
-                )
+                body = block.stop
+                section = tuple(filter(None, (plain_line(text)[:_HEADING_CHARACTERS] for _, text in block.headings)))
         yield from self._cuts(start, len(self._tokens), section, tables)
 
     def _keep_whole(self, first_byte: int, stop_byte: int, room: int, edges: int) -> None:

@@ -15,11 +15,11 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import to_arrow_schema
 
+from gramtable_pipeline.schemas import WRITTEN
 from gramtable_pipeline.spark.chains import map_batches
 from gramtable_pipeline.spark.placing import groups_in, share_out, with_hash
 from gramtable_schemas.arrays import Array, Ragged
 from gramtable_schemas.manifest import File
-from gramtable_schemas.stages import WRITTEN
 
 T = TypeVar("T")
 

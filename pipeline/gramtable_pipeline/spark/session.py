@@ -13,9 +13,8 @@ import pyspark
 from py4j.protocol import Py4JError
 from pyspark.sql import SparkSession
 
+from gramtable_pipeline.java import check_java, check_spark, java_home
 from gramtable_pipeline.spark.interrupts import restoring_interrupt_handler
-from gramtable_pipeline.spark.java import java_home
-from gramtable_pipeline.spark.versions import check_java, check_spark
 from gramtable_schemas.errors import Error
 
 NO_CONNECT = (

@@ -1,7 +1,6 @@
 """Pays a local Spark's first costs while nothing waits for it."""
 
 from collections.abc import Callable, Iterator
-from importlib import import_module
 
 import pyarrow as pa
 from pyspark.sql import SparkSession
@@ -12,11 +11,10 @@ from gramtable_pipeline.spark.interrupts import interruptible
 _TASKS = pa.schema([("task", pa.int64())])
 
 
-def warm_up(spark: SparkSession, load: Callable[[], object] = int) -> None:
-    """Runs a first job, for which the JVM loads its classes, and each worker imports the stages and calls `load`."""
+def warm_up(spark: SparkSession, load: Callable[[], object]) -> None:
+    """Runs a first job, for which the JVM loads its classes, and each worker calls `load`."""
 
     def task(own: list[int]) -> Iterator[pa.RecordBatch]:
-        import_module("gramtable_pipeline.builds.kinds")
         load()
         yield batch_of(_TASKS, task=own)
 

@@ -14,6 +14,7 @@ from gramtable.storage.locations import Location
 from gramtable_pipeline.config import AUTO_EMBEDDED_TOKENS
 from gramtable_pipeline.models import encoder
 from gramtable_pipeline.passages.codes import TRAINING_VECTORS, code_records, trained_index
+from gramtable_pipeline.schemas import PASSAGE_VECTORS
 from gramtable_pipeline.spark import gpus
 from gramtable_pipeline.spark.chains import map_batches
 from gramtable_pipeline.spark.frames import batch_of, cells, placed, ragged, where, write_shards, written_parts
@@ -28,7 +29,6 @@ from gramtable_schemas.blocks import pack_records, pack_rows
 from gramtable_schemas.errors import Error
 from gramtable_schemas.manifest import File, Store
 from gramtable_schemas.rows import RowFormat, decode_vectors, encode_vectors, vector_format, vector_format_of
-from gramtable_schemas.stages import PASSAGE_VECTORS
 
 _PASSAGES_PER_TASK = 4000
 _RENDERED = pa.schema({"id": pa.int64(), "text": pa.binary(), "rendered": pa.string()})

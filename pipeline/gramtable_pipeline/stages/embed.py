@@ -11,6 +11,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from gramtable_pipeline.models import encoder
+from gramtable_pipeline.schemas import EMBEDDED, RANKED
 from gramtable_pipeline.spark import gpus
 from gramtable_pipeline.spark.frames import Sizing, batch_of, cells, number_rows, ragged, where
 from gramtable_pipeline.spark.shuffles import Group, shuffle
@@ -20,7 +21,6 @@ from gramtable_pipeline.stages.stage import Build, Context, Stage
 from gramtable_pipeline.tokens.vocabulary import Vocabulary
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.rows import encode_vectors, vector_format
-from gramtable_schemas.stages import EMBEDDED, RANKED
 
 _VECTORS_PER_TASK = 10_000
 _MOST_TASKS_PER_CORE = 32

@@ -14,6 +14,7 @@ from gramtable_pipeline.entities import boilerplate, evidence, tagger
 from gramtable_pipeline.entities.judging import judge_beginnings, judge_ends
 from gramtable_pipeline.entities.words import Words, last_words, parts_of
 from gramtable_pipeline.mining.packing import MOST_BUCKETS
+from gramtable_pipeline.schemas import CELLS, NAMES, VERDICTS
 from gramtable_pipeline.spark import gpus
 from gramtable_pipeline.spark.chains import map_batches
 from gramtable_pipeline.spark.frames import batch_of, map_groups, slices, where
@@ -23,7 +24,6 @@ from gramtable_pipeline.stages.sinks import Parquet
 from gramtable_pipeline.stages.stage import Build, Context, Stage
 from gramtable_pipeline.tokens.vocabulary import Vocabulary, encode_in_context
 from gramtable_schemas.arrays import Array
-from gramtable_schemas.stages import CELLS, NAMES, VERDICTS
 
 _BYTES_PER_TASK = 64 << 20
 _BYTES_PER_BUCKET = 32 << 20

@@ -17,6 +17,7 @@ from pyspark.sql import functions as F
 
 from gramtable.output.wording import printable
 from gramtable.storage.locations import Location
+from gramtable_pipeline.schemas import INGESTED
 from gramtable_pipeline.sources.document import Document, Malformed, Part, Record, Skipped
 from gramtable_pipeline.sources.documents.confined import UNCONVERTED
 from gramtable_pipeline.sources.ids import BY_POSITION, REMOVED
@@ -42,16 +43,13 @@ from gramtable_pipeline.stages.stage import Build, Context, Input, Stage
 from gramtable_pipeline.writing.files import remove, replacing, write_file
 from gramtable_pipeline.writing.parquet import Stripe, read_stripes
 from gramtable_schemas.checksums import checksum
-from gramtable_schemas.stages import INGESTED
 
 _BATCH_CHARACTERS = 8 << 20
 _ROW_OVERHEAD = 200
 _READ_AGAIN = (PULLS_IN, UNCONVERTED)  # a part with such a notice may give other rows the next time
 _COPYING_SPEED = 8  # as a multiple of reading's
-_EXCLUDED_IDS, _PARTS = (
-    "_excluded-ids.json",
-    "_parts.json",
-)  # a name that starts with an underscore is not taken for rows
+# A name that starts with an underscore is not taken for rows.
+_EXCLUDED_IDS, _PARTS = "_excluded-ids.json", "_parts.json"
 
 
 class _Unchanged(NamedTuple):

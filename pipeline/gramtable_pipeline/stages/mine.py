@@ -15,6 +15,7 @@ from gramtable_pipeline.mining.filters import BitFilter, hashes_of
 from gramtable_pipeline.mining.names import BITS_PER_NAME, NameFilter, by_length, name_runs, named
 from gramtable_pipeline.mining.ngrams import NgramSpec, Run, count_chunk, merge_runs
 from gramtable_pipeline.mining.packing import MOST_BUCKETS
+from gramtable_pipeline.schemas import MINED, NAMES, RUNS
 from gramtable_pipeline.spark.chains import map_batches, union
 from gramtable_pipeline.spark.frames import Sizing, batch_of, map_groups, ragged, where
 from gramtable_pipeline.spark.shuffles import cached_in_cells
@@ -26,7 +27,6 @@ from gramtable_schemas.arrays import Array, Ragged
 from gramtable_schemas.continuations import encode_continuations
 from gramtable_schemas.errors import Error
 from gramtable_schemas.keys import decode_keys, encode_keys, token_bytes_for
-from gramtable_schemas.stages import MINED, NAMES, RUNS
 
 _TOKENS_PER_BUCKET = 4 << 20
 _COUNTING = "counting all phrases"
@@ -50,10 +50,8 @@ def mine(streams: DataFrame, spec: NgramSpec, tokens: int, sizing: Sizing, names
     if not (spec.prunes and spec.min_count > 1 and 3 in spec.orders and 4 in spec.orders):
         return _counted(streams, spec, buckets, names, long_names)
     width = token_bytes_for(spec.vocab_size)
-    short_spec, long_spec = (
-        replace(spec, orders=range(spec.orders.start, 4)),
-        replace(spec, orders=range(4, spec.orders.stop)),
-    )
+    short_spec = replace(spec, orders=range(spec.orders.start, 4))
+    long_spec = replace(spec, orders=range(4, spec.orders.stop))
     short = cached_in_cells(_counted(streams, short_spec, buckets, names and _of_lengths(names, 0, 3)), MINED)
     trigrams = _filled(
         where(short, lambda rows: ragged(rows["key"]).lengths == 1 + 3 * width),

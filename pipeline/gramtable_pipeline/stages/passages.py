@@ -11,6 +11,7 @@ from gramtable.storage.locations import Location
 from gramtable_pipeline.config import Config
 from gramtable_pipeline.passages.cutting import Cutter
 from gramtable_pipeline.passages.languages import languages_of
+from gramtable_pipeline.schemas import PASSAGES
 from gramtable_pipeline.spark.chains import map_batches
 from gramtable_pipeline.spark.frames import cached, number_rows, ragged, where
 from gramtable_pipeline.spark.shuffles import to_arrow
@@ -24,7 +25,6 @@ from gramtable_pipeline.tokens.vocabulary import Vocabulary
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.manifest import Store
 from gramtable_schemas.passages import PASSAGE_TOKENS, Origin, PassageRecord, decode_passage, encode_passage
-from gramtable_schemas.stages import PASSAGES
 
 _ORDER = ("source", "piece", "hash", "place", "record")  # sources first, so that those under a folder are consecutive
 _UNNUMBERED = pa.schema([("source", pa.string()), ("piece", pa.int64()), ("hash", pa.binary()), *PASSAGES.remove(0)])

@@ -13,6 +13,7 @@ from pyspark.sql import DataFrame
 
 from gramtable.storage.locations import Location
 from gramtable_pipeline.mining.ordering import key_order, key_strings
+from gramtable_pipeline.schemas import RANKED, WRITTEN
 from gramtable_pipeline.spark.chains import map_batches
 from gramtable_pipeline.spark.frames import batch_of, ragged, written_batch
 from gramtable_pipeline.spark.shuffles import Group, shuffle, to_arrow
@@ -22,7 +23,6 @@ from gramtable_schemas.arrays import Array, Ragged
 from gramtable_schemas.blocks import pack_records
 from gramtable_schemas.keys import MARKER
 from gramtable_schemas.phrases import PhraseColumns, encode_frames
-from gramtable_schemas.stages import RANKED, WRITTEN
 
 _KEYS = pa.schema(map(RANKED.field, ("key", "id")))
 _KEY_SAMPLES_PER_PIECE = 64

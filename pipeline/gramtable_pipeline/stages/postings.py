@@ -11,6 +11,7 @@ from pyspark.sql import DataFrame
 
 from gramtable.retrieval.inverting import Inverter, merge, split
 from gramtable.storage.locations import Location
+from gramtable_pipeline.schemas import CELLS, POSTINGS
 from gramtable_pipeline.spark.chains import map_batches
 from gramtable_pipeline.spark.frames import batch_of, map_groups, slices
 from gramtable_pipeline.stages.passages import records_in
@@ -21,7 +22,6 @@ from gramtable_pipeline.tokens.vocabulary import Vocabulary
 from gramtable_schemas.arrays import Ragged
 from gramtable_schemas.manifest import Store
 from gramtable_schemas.postings import Postings, buckets_for, encode_buckets
-from gramtable_schemas.stages import CELLS, POSTINGS
 from gramtable_schemas.words import SNOWBALL, Analyzer
 
 _BYTES_PER_TASK = 32 << 20  # of passages

@@ -9,6 +9,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from gramtable_pipeline.schemas import GRAMS, HOT_ROWS, TOUCHES
 from gramtable_pipeline.spark.chains import map_batches
 from gramtable_pipeline.spark.frames import batch_of, number_rows, slices, token_stream
 from gramtable_pipeline.stages.select import counted_documents
@@ -16,7 +17,6 @@ from gramtable_pipeline.stages.sinks import Parquet, Written
 from gramtable_pipeline.stages.stage import Context, Stage
 from gramtable_schemas.hashing import Hashing
 from gramtable_schemas.keys import BOUNDARY
-from gramtable_schemas.stages import GRAMS, HOT_ROWS, TOUCHES
 
 _BYTES_PER_CALL = 8 << 20
 _TOKENS_PER_TASK = 1 << 20

@@ -16,10 +16,8 @@ _BY_PASSAGE = (*_SEARCH, "states")
 class _Published(NewGeneration):
     def find(self, context: Context) -> Output | None:
         """There is nothing to hurry for if readers already search these passages."""
-        table, origins = (
-            context.build.publisher.published,
-            {write.origin_of(context, name) for name in context.gathered},
-        )
+        table = context.build.publisher.published
+        origins = {write.origin_of(context, name) for name in context.gathered}
         is_there = table and origins <= set(table.origins.values())
         return Output(context.build.publisher.out, context.fingerprint, {}) if is_there else None
 

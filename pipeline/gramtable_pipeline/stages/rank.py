@@ -8,6 +8,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from gramtable_pipeline.mining.ordering import rank_order, rank_strings
+from gramtable_pipeline.schemas import MINED, RANKED
 from gramtable_pipeline.spark.chains import map_batches
 from gramtable_pipeline.spark.frames import ragged
 from gramtable_pipeline.spark.shuffles import Group, shuffle, to_arrow
@@ -17,7 +18,6 @@ from gramtable_schemas.arrays import Array
 from gramtable_schemas.errors import Error
 from gramtable_schemas.keys import MARKER, MAX_PHRASE_TOKENS
 from gramtable_schemas.phrases import KINDS
-from gramtable_schemas.stages import MINED, RANKED
 
 PHRASES_PER_TASK = 1 << 20
 _SAMPLES_PER_TASK = 128

@@ -11,6 +11,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from gramtable_pipeline.mining.shingles import ShingleSet, shingles
+from gramtable_pipeline.schemas import SELECTED
 from gramtable_pipeline.spark.chains import map_batches
 from gramtable_pipeline.spark.frames import batch_of, cached, token_stream, where
 from gramtable_pipeline.spark.shuffles import to_arrow
@@ -22,7 +23,6 @@ from gramtable_schemas.arrays import Array
 from gramtable_schemas.errors import Error
 from gramtable_schemas.held_out import HeldOutDocument, passages
 from gramtable_schemas.keys import BOUNDARY
-from gramtable_schemas.stages import SELECTED
 
 _TOKENS_PER_TASK = 16 << 20
 _HELD_OUT_TOKENS = 4096  # of each document: calibration reads no further

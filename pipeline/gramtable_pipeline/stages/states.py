@@ -18,6 +18,7 @@ from gramtable.states.prompts import Prompter
 from gramtable.storage.locations import Location
 from gramtable.storage.sizes import parse_size
 from gramtable_pipeline.models.versions import version_of
+from gramtable_pipeline.schemas import PASSAGES, WRITTEN
 from gramtable_pipeline.spark import gpus
 from gramtable_pipeline.spark.frames import map_items, written_batch, written_parts
 from gramtable_pipeline.spark.shuffles import to_arrow
@@ -32,7 +33,6 @@ from gramtable_schemas.blocks import BLOCK_BYTES, Packed, pack_records
 from gramtable_schemas.checksums import checksum, sealed, unsealed
 from gramtable_schemas.errors import Error
 from gramtable_schemas.manifest import Store
-from gramtable_schemas.stages import PASSAGES, WRITTEN
 from gramtable_schemas.states import StateFormat, encode_state, with_tokens
 
 _CHOSEN = "_chosen.json"  # each chosen passage's number, and its file's name
@@ -73,10 +73,8 @@ def _choose(context: Context) -> dict[int, tuple[int, ...]]:
     state_format: StateFormat = context.external
     most = min(counts["passages"], 2 * budget // state_format.record_bytes(counts["tokens"] // counts["passages"]))
     rows = to_arrow(context.read("passages").orderBy("place", "id").limit(most), PASSAGES)
-    rows, prompter = (
-        rows.sort_by([("place", "ascending"), ("id", "ascending")]),
-        Prompter(vocabulary.path.read_bytes().decode(), state_format),
-    )
+    rows = rows.sort_by([("place", "ascending"), ("id", "ascending")])
+    prompter = Prompter(vocabulary.path.read_bytes().decode(), state_format)
     prefixes = [prompter.stored(passage_of(record, vocabulary.spellings())) for record in records_in(rows, vocabulary)]
     # A record takes whole blocks, and so may the empty ones before it.
     sizes = accumulate(state_format.record_bytes(len(tokens)) + 2 * BLOCK_BYTES for tokens in prefixes)

@@ -7,13 +7,13 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
+from gramtable_pipeline.schemas import TOKENIZED
 from gramtable_pipeline.spark.chains import map_batches
 from gramtable_pipeline.spark.frames import batch_of, slices, where
 from gramtable_pipeline.stages.sinks import Parquet, Written
 from gramtable_pipeline.stages.stage import Context, Stage
 from gramtable_schemas.arrays import Ragged
 from gramtable_schemas.keys import BOUNDARY
-from gramtable_schemas.stages import TOKENIZED
 
 _BYTES_PER_TASK = 64 << 20
 _BYTES_PER_CALL = 2 << 20  # the tokenizer's results take about 100 bytes a token

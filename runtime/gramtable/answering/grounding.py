@@ -17,7 +17,7 @@ _MOST_PASSAGES = 3
 _MOST_BEHIND = 1.5  # the best passage's score, for another to be read too
 
 
-class Fit(NamedTuple):
+class Threshold(NamedTuple):
     """What the best passage needs: the reranker's score or, with no reranker, both of `Searcher.coverage`'s figures."""
 
     score: float
@@ -26,7 +26,7 @@ class Fit(NamedTuple):
 
 
 # A later turn is likelier to be about the corpus, and people word it more loosely.
-_FIRST_TURN, _LATER_TURN, _STRICT = Fit(0, 0.45, 0.8), Fit(-3, 0.4, 0.8), Fit(2.6, 0.6, 0.8)
+_FIRST_TURN, _LATER_TURN, _STRICT = Threshold(0, 0.45, 0.8), Threshold(-3, 0.4, 0.8), Threshold(2.6, 0.6, 0.8)
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ def ground(
     return Grounding(given, [], searcher.analyzer, texts, texts[asking])
 
 
-def _fitting(searcher: Searcher, query: Query, k: int | None, under: str | None, least: Fit) -> list[Passage]:
+def _fitting(searcher: Searcher, query: Query, k: int | None, under: str | None, least: Threshold) -> list[Passage]:
     """Returns the passages that are worth reading: none unless the best fits the query."""
     found, by = searcher.search(query.text, k or _MOST_PASSAGES, under, searcher.best_way[0], query.context)
     if not found or (query.own_keys and query.own_keys.isdisjoint(searcher.keys_in(found[0]))):

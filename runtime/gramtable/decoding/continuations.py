@@ -20,47 +20,46 @@ from gramtable.decoding.compiling import (
 from gramtable.decoding.evidence import blocks_of, compute_evidence, continuation_blocks, gather_evidence
 from gramtable.decoding.gate import trust_in
 from gramtable.decoding.matching import match_contexts
-from gramtable.decoding.memory import WHOLE, Memory
 from gramtable.decoding.scorer import cautious_weights, correct_logits, weight_rows
-from gramtable.decoding.step import Method, Step
+from gramtable.decoding.step import WHOLE, CalibratedTable, Method, Step
 from gramtable_schemas.errors import damaged
 
 
 class Continuations(Method):
-    def __init__(self, memory: Memory) -> None:
-        max_order, weights = memory.reader.index.max_order, memory.arrays.get("scorer")
+    def __init__(self, table: CalibratedTable) -> None:
+        max_order, weights = table.reader.index.max_order, table.arrays.get("scorer")
         self._weights = cautious_weights(max_order) if weights is None else np.ascontiguousarray(weights, np.float32)
         if self._weights.shape[:-1] != (weight_rows(max_order),):
-            raise damaged(memory.reader.path, "its calibration's scorer is for other orders than its index has")
-        self._model = memory.gate, memory.frequencies, memory.bias, self._weights, memory.stop_tokens
+            raise damaged(table.reader.path, "its calibration's scorer is for other orders than its index has")
+        self._model = table.gate, table.frequencies, table.bias, self._weights, table.stop_tokens
         self._device_scorers: dict[Any, Any] = {}
 
     def blocks(self, step: Step) -> list[int]:
         return [] if step.reader.is_pinned_whole else list(step.once(continuation_blocks).tolist())
 
     def correct(self, step: Step, logits: Any) -> None:
-        memory, reader, contexts = step.memory, step.reader, step.kept_contexts
+        table, reader, contexts = step.table, step.reader, step.kept_contexts
         if not isinstance(logits, np.ndarray):
             self._correct_on_device(step, logits)
-        elif reader.is_pinned_whole and memory.view is WHOLE and step.strengths is None:
+        elif reader.is_pinned_whole and table.view is WHOLE and step.strengths is None:
             store = reader.pinned_stores[0], reader.continuation_store.record_offsets
             _mapped = reader.index.open_shards()
             try:
-                hits = _correct_at_once(logits, contexts, memory.misses, *self._model, *store, reader.index.layout)
+                hits = _correct_at_once(logits, contexts, table.misses, *self._model, *store, reader.index.layout)
             except Malformed as error:
                 raise damaged(reader.path, str(error)) from None
             reader.tiers.count_hits("dram", hits)
         else:
             positions, tokens, _, features, ceilings = step.once(gather_evidence)
             candidates = step.trust[step.kept], positions, tokens, features, ceilings
-            correct_logits(logits, *candidates, memory.bias, self._weights, memory.stop_tokens)
+            correct_logits(logits, *candidates, table.bias, self._weights, table.stop_tokens)
 
     def _correct_on_device(self, step: Step, logits: Any) -> None:
         if (device := logits.device) not in self._device_scorers:
             from gramtable.decoding.device import DeviceScorer
 
-            memory = step.memory
-            self._device_scorers[device] = DeviceScorer(memory.bias, self._weights, memory.stop_tokens, device)
+            table = step.table
+            self._device_scorers[device] = DeviceScorer(table.bias, self._weights, table.stop_tokens, device)
         self._device_scorers[device].correct(logits, step.trust[step.kept], step.once(gather_evidence))
 
 

@@ -76,12 +76,12 @@ class DeviceScorer:
 
 def mix_on_device(logits: torch.Tensor, offers: Offers) -> None:
     """Does what `mix_logits` does, to contiguous float32 logits."""
-    positions, owners, tokens, log_weights, odds, says, floors, strengths = (
+    positions, owners, tokens, log_weights, odds, exponents, null_shares, strengths = (
         upload(array, logits.device) for array in offers
     )
     log_probs = logits[positions].log_softmax(1)[owners, tokens]
     is_allowed, log_probs = log_probs > MASKED, log_probs.clamp_min(MASKED)
-    shares = (log_weights + says[owners] * log_probs).exp() * is_allowed
-    totals = _sums(floors.clamp_min(torch.finfo(odds.dtype).tiny), owners, shares)
+    shares = (log_weights + exponents[owners] * log_probs).exp() * is_allowed
+    totals = _sums(null_shares.clamp_min(torch.finfo(odds.dtype).tiny), owners, shares)
     changes = (shares / totals[owners] * odds[owners] / log_probs.exp()).log1p()
     logits.view(-1).index_add_(0, positions[owners] * logits.shape[1] + tokens, changes * strengths[owners])

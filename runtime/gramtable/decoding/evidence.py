@@ -40,9 +40,9 @@ def continuation_blocks(step: Step) -> Array:
 
 def gather_evidence(step: Step) -> Evidence:
     """Reads the continuations of the step's phrases, and computes the candidates' features."""
-    memory, store, numbers = step.memory, step.reader.continuation_store, step.once(continuation_blocks)
+    table, store, numbers = step.table, step.reader.continuation_store, step.once(continuation_blocks)
     records = numbers, store.record_offsets, store.blocks.start, step.ids_by_order
-    text = step.kept_contexts, step.trust[step.kept], memory.frequencies, memory.bias
+    text = step.kept_contexts, step.trust[step.kept], table.frequencies, table.bias
     try:
         return Evidence(*step.visit(numbers.tolist(), compute_evidence, *records, *text))
     except Malformed as error:

@@ -24,7 +24,7 @@ class Guess(NamedTuple):
 def guess_next(step: Step, positions: Array, tokens: Array, scores: Array, is_last: Array, top_k: int) -> Guess:
     """Chooses the candidates with the highest log `scores` after each row's last position, and asks for their pages."""
     contexts, probabilities = _likeliest(step.kept_contexts, positions, tokens, scores, is_last, top_k)
-    following = Step(step.memory, contexts, EVERY_POSITION)
+    following = Step(step.table, contexts, EVERY_POSITION)
     following.prefetch_index()
     return Guess(following, probabilities)
 

@@ -13,9 +13,9 @@ LEAST_LOG_PROB = -50.0  # a lower logit has been masked, and stays so
 
 
 class Offers(NamedTuple):
-    """Position `positions[i]` gains `odds[i]` times its mass, shared by `weight * probability ** says[i]`.
+    """Position `positions[i]` gains `odds[i]` times its mass, shared by `weight * probability ** exponents[i]`.
 
-    A share of `floors[i]` goes to no token.
+    A share of `null_shares[i]` goes to no token.
     """
 
     positions: Array
@@ -23,8 +23,8 @@ class Offers(NamedTuple):
     tokens: Array
     log_weights: Array
     odds: Array
-    says: Array
-    floors: Array
+    exponents: Array
+    null_shares: Array
     strengths: Array
 
 
@@ -36,18 +36,18 @@ def mix_logits(
     tokens: Ints,
     log_weights: Floats,
     odds: Floats,
-    says: Floats,
-    floors: Floats,
+    exponents: Floats,
+    null_shares: Floats,
     strengths: Floats,
 ) -> None:
     stop, log_probs, shares = 0, np.empty(len(tokens)), np.empty(len(tokens))
     for owner, position in enumerate(positions):
-        row, first, total = logits[position], stop, floors[owner] + 1e-300
+        row, first, total = logits[position], stop, null_shares[owner] + 1e-300
         log_total = log_normalizer(row)
         while stop < len(owners) and owners[stop] == owner:
             log_probs[stop] = row[tokens[stop]] - log_total
             is_allowed = log_probs[stop] > LEAST_LOG_PROB
-            shares[stop] = math.exp(log_weights[stop] + says[owner] * log_probs[stop]) if is_allowed else 0
+            shares[stop] = math.exp(log_weights[stop] + exponents[owner] * log_probs[stop]) if is_allowed else 0
             total += shares[stop]
             stop += 1
         for place in range(first, stop):

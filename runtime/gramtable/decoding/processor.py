@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from gramtable.decoding.calibrations import added_tokens, calibrated_table, calibration_named
 from gramtable.decoding.contexts import CONTEXT_TOKENS, as_contexts
-from gramtable.decoding.logit_memory import added_tokens, calibration_named, default_methods, logit_memory
-from gramtable.decoding.memory import Memory, checked_strength
-from gramtable.decoding.step import EVERY_POSITION, Step
-from gramtable.phrases.table import Table, reopened
-from gramtable.storage.handle import reader_of
+from gramtable.decoding.step import EVERY_POSITION, CalibratedTable, Step
+from gramtable.methods import Access, checked_strength, chosen_methods
+from gramtable.phrases.reader import PhraseReader, reopened
 from gramtable.storage.reader import Resources
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.errors import Error
@@ -23,22 +22,20 @@ class ContinuationsProcessor:
     """Maps the tokens so far and the logits to new logits. Between calls, rows may come, go and be reordered."""
 
     def __init__(
-        self, table: Table, model: str | None, back_off: bool, pad_token_id: int | None, strength: float
+        self, reader: PhraseReader, model: str | None, back_off: bool, pad_token_id: int | None, strength: float
     ) -> None:
-        if not isinstance(table, Table):
-            raise Error(f"gramtable.logits_processor takes a table from gramtable.open, not {type(table).__name__}.")
-        reader = reader_of(table)
         self._calibration, added = calibration_named(model, reader), added_tokens(reader)
         self._special = [token for token, is_special in added.items() if is_special]
         self._least_size = max(set(range(reader.tokenizer.vocab_size)) - added.keys()) + 1
-        self._methods = [name for name in default_methods(reader) if back_off or name != "back_off"]
-        self._table, self._padding, self._strength = table, pad_token_id, checked_strength(strength)
+        self._methods = set(chosen_methods(None, Access.LOGITS, bool(reader.passages)))
+        self._methods -= set() if back_off else {"back_off"}
+        self._reader, self._padding, self._strength = reader, pad_token_id, checked_strength(strength)
         self._settings = model, back_off, pad_token_id, strength
-        self._memories: dict[int, Memory] = {}
+        self._by_size: dict[int, CalibratedTable] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickles the table's place and the settings. It holds no phrase IDs, so a rebuilt table serves as well."""
-        return _reopened, (self._table._address, self._table._resources, *self._settings)
+        return _reopened, (self._reader.address, self._reader.resources, *self._settings)
 
     def __call__(self, token_ids: Any, logits: Any) -> Any:
         """Takes one sequence and `[vocabulary]` logits, or a batch of each. Returns a tensor for a tensor."""
@@ -51,25 +48,21 @@ class ContinuationsProcessor:
         if len(empty) < len(contexts):
             if self._padding is not None:
                 self._mask_padding(contexts)
-            memory = self._memories.get(size := scores.shape[-1]) or self._memory(size)
-            Step(memory, contexts, EVERY_POSITION).apply(scores)
+            table = self._by_size.get(size := scores.shape[-1]) or self._for_size(size)
+            Step(table, contexts, EVERY_POSITION).apply(scores)
             for row in empty:  # no token tells whether the table applies there
                 scores[row] = logits[row]
         return sys.modules["torch"].from_numpy(scores) if is_shared else scores
 
     def _mask_padding(self, contexts: Array) -> None:
-        """With passages, masks only what leads a row: many chat models pad with the token that ends a turn."""
-        is_padding = contexts == self._padding
-        if reader_of(self._table).passages:
-            is_padding = np.logical_and.accumulate(is_padding | (contexts == BOUNDARY), axis=1)
-        contexts[is_padding] = BOUNDARY
+        """Masks only what leads a row, because many chat models pad with the token that ends a turn."""
+        contexts[np.logical_and.accumulate((contexts == self._padding) | (contexts == BOUNDARY), axis=1)] = BOUNDARY
 
-    def _memory(self, size: int) -> Memory:
-        """Makes the memory for logits of this size."""
+    def _for_size(self, size: int) -> CalibratedTable:
         if size < self._least_size:
             raise Error(f"The logits are for {size:,} tokens, and the table's tokenizer has {self._least_size:,}.")
-        memory = logit_memory(self._table, self._calibration, size, self._special, self._methods, self._strength)
-        return self._memories.setdefault(size, memory)
+        table = calibrated_table(self._reader, self._calibration, size, self._special, self._methods, self._strength)
+        return self._by_size.setdefault(size, table)
 
 
 def _reopened(address: str, resources: Resources, *settings: Any) -> ContinuationsProcessor:

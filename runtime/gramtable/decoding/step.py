@@ -1,17 +1,16 @@
-"""A decoding step: the lookups for one forward pass of a model, and the methods that use them."""
+"""A decoding step: the lookups for one forward pass of a model, the methods that use them, and what begins it."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from gramtable.decoding.gate import trust_in
-from gramtable.decoding.matching import cold_pages, match
+from gramtable.decoding.contexts import as_contexts
+from gramtable.decoding.gate import gate_of, trust_in
+from gramtable.decoding.matching import MISSES, cold_pages, match
+from gramtable.phrases.reader import PhraseReader
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.errors import Error
-
-if TYPE_CHECKING:
-    from gramtable.decoding.memory import Memory
 
 Result = TypeVar("Result")
 
@@ -19,8 +18,18 @@ EVERY_POSITION = slice(None)
 _FLOAT32 = np.dtype(np.float32)
 
 
+class View(NamedTuple):
+    """Hides or swaps parts of a table, for the controls of an evaluation. Each function keeps -1 as it is."""
+
+    ids_by_order: Callable[[Array], Array] | None = None
+    slots: Callable[[Array], Array] | None = None
+
+
+WHOLE = View()
+
+
 class Method:
-    """One way of applying a memory. A method overrides only the parts that it has."""
+    """One way of applying a table. A method overrides only the parts that it has."""
 
     reads_table = True  # in each forward pass
 
@@ -38,8 +47,10 @@ class Method:
 class Step:
     """Holds the lookups for some contexts. Each is done once: when it is prefetched, or else when first needed."""
 
-    def __init__(self, memory: "Memory", contexts: Array, kept: Array | slice, strengths: Array | None = None) -> None:
-        self.memory, self.reader, self.contexts, self.kept = memory, memory.open_reader(), contexts, kept
+    def __init__(
+        self, table: "CalibratedTable", contexts: Array, kept: Array | slice, strengths: Array | None = None
+    ) -> None:
+        self.table, self.reader, self.contexts, self.kept = table, table.reader, contexts, kept
         self.kept_contexts = contexts if kept is EVERY_POSITION else contexts[kept]
         self.strengths = strengths
         self.results: dict[Any, Any] = {}  # of lookups, and what a method keeps for later in the step
@@ -57,7 +68,7 @@ class Step:
     def trust(self) -> Array:
         """Computes the back-off gate for each context."""
         if self._trust is None:
-            self._trust = trust_in(self.contexts, self.memory.gate)
+            self._trust = trust_in(self.contexts, self.table.gate)
             if self.strengths is not None:
                 self._trust *= self.strengths
         return self._trust
@@ -73,16 +84,16 @@ class Step:
         return (self._ids or self._walk())[1]
 
     def _walk(self) -> tuple[Array, Array]:
-        by_length, by_order = match(self.reader.index, self.contexts, self.memory.misses)
+        by_length, by_order = match(self.reader.index, self.contexts, self.table.misses)
         if self.kept is not EVERY_POSITION:
             by_order = by_order[self.kept]
-        view = self.memory.view.ids_by_order
+        view = self.table.view.ids_by_order
         self._ids = by_length, view(by_order) if view else by_order
         return self._ids
 
     def prefetch_index(self) -> None:
         """Starts reading the index's pages, so that a later `prefetch` need not wait for them."""
-        self.reader.tiers.disk.touch(cold_pages(self.reader.index, self.contexts, self.memory.misses))
+        self.reader.tiers.disk.touch(cold_pages(self.reader.index, self.contexts, self.table.misses))
 
     def prefetch(self) -> None:
         """Finds the phrases, and starts reading their records."""
@@ -91,13 +102,13 @@ class Step:
 
     def _blocks(self) -> list[int]:
         self._has_asked, blocks = True, list[int]()
-        for method in self.memory.methods:
+        for method in self.table.methods:
             blocks += method.blocks(self)
         return list(dict.fromkeys(blocks))
 
     def visit(self, blocks: list[int], visitor: Callable[..., Result], *arguments: Any) -> Result:
         """Does what `Tiers.visit` does, for blocks that a method has listed."""
-        if not self._has_asked and len(self.memory.methods) > 1:
+        if not self._has_asked and len(self.table.methods) > 1:
             self.reader.tiers.gather(self._blocks())
         return self.reader.tiers.visit(blocks, visitor, *arguments)
 
@@ -114,9 +125,62 @@ class Step:
             scores = rows.numpy() if rows.is_cpu and not rows.requires_grad else rows
         if scores.ndim != 2:
             scores = scores.reshape(-1, scores.shape[-1])
-        if scores.shape != (shape := (len(self.kept_contexts), self.memory.vocab_size)):
+        if scores.shape != (shape := (len(self.kept_contexts), self.table.vocab_size)):
             raise Error(f"This step is for logits of the shape {list(shape)}, not {list(scores.shape)}.")
-        for method in self.memory.methods:
+        for method in self.table.methods:
             method.correct(self, scores)
         if rows is not logits:
             logits[...] = rows
+
+
+class CalibratedTable:
+    """A table with the `arrays` of one model's calibration, if it has any. It begins steps, which apply its `methods`.
+
+    It keeps nothing of a sequence that could change a result, so sequences may come, go, be reordered and roll back.
+    """
+
+    def __init__(
+        self,
+        reader: PhraseReader,
+        arrays: Mapping[str, Array],
+        vocab_size: int,
+        stop_tokens: Iterable[int] = (),
+        *,
+        back_off: bool = True,
+        strength: float = 1.0,
+        view: View = WHOLE,
+    ) -> None:
+        self.reader, self.arrays, self.vocab_size, self.view = reader, arrays, vocab_size, view
+        self.strength, self.methods = strength, list[Method]()
+        self.frequencies = _resized(arrays.get("frequencies"), vocab_size, 1 / vocab_size)
+        self.bias = _resized(arrays.get("bias"), vocab_size, 0)
+        affinity = arrays.get("affinity", ()) if back_off else ()
+        self.gate = gate_of(affinity, strength, arrays.get("opening", 0))
+        self.stop_tokens = np.array(sorted({token for token in stop_tokens if 0 <= token < vocab_size}), np.int64)
+        self.misses = np.zeros(MISSES, np.uint64)
+
+    def begin(
+        self,
+        contexts: Array | Sequence[Any],
+        kept: Array | slice = EVERY_POSITION,
+        *,
+        prefetch: bool = True,
+        strengths: Array | None = None,
+    ) -> Step:
+        """Finds the phrases that end each sequence of tokens, and starts their reads. The model computes meanwhile.
+
+        `kept` picks the sequences that get logits. Without `prefetch` all of that waits until it is needed.
+        `strengths` scale the table's own, one for each sequence.
+        """
+        step = Step(self, as_contexts(contexts), kept, strengths)
+        if prefetch:
+            step.prefetch()
+        return step
+
+
+def _resized(values: Array | None, size: int, filler: float) -> Array:
+    """Fits values to the vocabulary, which an engine may have padded, or cut the padding off."""
+    resized = np.full(size, filler, np.float32)
+    if values is not None:
+        resized[: values.size] = values.ravel()[:size]
+    return resized

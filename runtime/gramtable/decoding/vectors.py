@@ -43,7 +43,7 @@ def all_slots(step: Step) -> Array:
 
 
 def _slots_of(step: Step, ids: Array) -> Array:
-    slot_map, view = step.reader.slot_map, step.memory.view.slots
+    slot_map, view = step.reader.slot_map, step.table.view.slots
     slots = _last_slots(ids, slot_map.sorted_ids, slot_map.sorted_slots, slot_map.rows)
     return view(slots) if view else slots
 
@@ -59,8 +59,8 @@ def read_rows(step: Step, store: RowStore, rows: Rows) -> Array:
 
 def read_longest_at_once(step: Step, store: RowStore) -> tuple[Array, Array, int]:
     """Reads the `longest_slots` of a table that is pinned whole. Returns their bytes, scales and count."""
-    memory, reader, slot_map = step.memory, step.reader, step.reader.slot_map
-    text = step.contexts, memory.misses, memory.gate, reader.index.layout
+    table, reader, slot_map = step.table, step.reader, step.reader.slot_map
+    text = step.contexts, table.misses, table.gate, reader.index.layout
     arguments = (*text, slot_map.sorted_ids, slot_map.sorted_slots, reader.pinned_stores[1], *store.geometry)
     _mapped = reader.index.open_shards()
     try:

@@ -1,1 +1,1 @@
-"""One adapter for each engine that a memory runs in."""
+"""One adapter for each engine that a table runs in."""

@@ -1,7 +1,7 @@
-"""What the engines' `attach` share: changing a model for a while, and checking the arguments."""
+"""What the engines' `attach` share: changing a model for a while."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, Self
 
@@ -11,14 +11,14 @@ _MARK = "_gramtable_attached"
 
 
 class Attachment(ABC):
-    """Keeps a memory in a model until it is detached."""
+    """Keeps a table in a model until it is detached."""
 
     def __init__(self, model: Any) -> None:
         self._model = model
         self.resumed()
 
     def resumed(self) -> Self:
-        """Attaches the memory again after `detach`, with none of the checks that making it took."""
+        """Attaches the table again after `detach`, with none of the checks that making it took."""
         if hasattr(model := self._model, _MARK):
             raise Error(
                 "This model already has a table attached. Leave that `with` block, or call its detach(), first."
@@ -54,16 +54,3 @@ def overridden(model: Any, **attributes: Any) -> Iterator[None]:
         for name in attributes:
             vars(model).pop(name, None)  # the garbage collector ends nested ones in any order
         vars(model).update(own)
-
-
-def no_table(given: object) -> Error:
-    return Error(
-        f"gramtable.attach takes a table from gramtable.open, not {type(given).__name__}. Only NGM needs none."
-    )
-
-
-def as_list(value: Any) -> Sequence[Any]:
-    """Lists an argument that may be one value, a collection of them, or None."""
-    if value is None:
-        return []
-    return list(value) if isinstance(value, Collection) and not isinstance(value, str) else [value]

@@ -14,7 +14,8 @@ from gramtable.answering.messages import Message
 from gramtable.engines.attachment import Attachment
 from gramtable.engines.sampling import Sampling, plain_messages, prompt_of, sampling_of
 from gramtable.engines.writer import CHAT, USUAL_REPLY_TOKENS, Json, Refusal, Request, choice, envelope, usage
-from gramtable.phrases.table import Table
+from gramtable.methods import checked_strength
+from gramtable.phrases.reader import PhraseReader
 from gramtable.retrieval.passages import Passage
 from gramtable_schemas.errors import Error
 
@@ -26,7 +27,6 @@ _LEAD_TOKENS = 4  # some tokenizers drop the space at the start of what they dec
 
 
 class LocalModel(Protocol):
-    model: Any  # as `attach` takes it
     context: int
     special_tokens: list[str]
 
@@ -34,8 +34,7 @@ class LocalModel(Protocol):
 
     def text_of(self, tokens: list[int]) -> str: ...
 
-    def follow(self, table: Table) -> None:
-        """Turns to a table's stored states, if it can use them."""
+    def attach(self, reader: PhraseReader, methods: Collection[str] | None, strength: float) -> Attachment: ...
 
     def generate(
         self, prompt: list[int], most: int, sampling: Sampling, emit: Callable[[int], None], passage: Passage | None
@@ -44,11 +43,6 @@ class LocalModel(Protocol):
 
         `passage` is the first in the prompt.
         """
-
-
-class Attaching(NamedTuple):
-    attach: Callable[..., Attachment]  # takes a model, a table and `methods`
-    methods: Collection[str] | None = None  # those that the user chose, which then apply in a chat too
 
 
 class _Stopped(Exception):
@@ -63,12 +57,18 @@ class _Piece(NamedTuple):
 
 
 class LocalWriter:
-    """In a chat the table only drafts, so a reply is the model's own. A completion gets the whole memory."""
+    """In a chat the table only drafts, so a reply is the model's own. A completion gets the default methods.
 
-    def __init__(self, model: LocalModel, name: str, attaching: Attaching) -> None:
-        self._model, self._name, self._attaching, self.special_tokens = model, name, attaching, model.special_tokens
+    Any `methods` that the user chose apply to both.
+    """
+
+    def __init__(
+        self, model: LocalModel, name: str, methods: Collection[str] | None = None, strength: float = 1
+    ) -> None:
+        self._model, self._name, self.special_tokens = model, name, model.special_tokens
+        self._methods, self._strength = tuple(methods or ()), checked_strength(strength)
         self._worker = ThreadPoolExecutor(1, "gramtable-model")
-        self._table: Table | None = None
+        self._table: PhraseReader | None = None
         self._attachments: dict[Any, Attachment | None] = {}  # of that table, by their methods
 
     async def models(self) -> list[Json]:
@@ -90,22 +90,18 @@ class LocalWriter:
         tokens, context = self._tokens_of(plain_messages(messages)), self._model.context
         return bool(tokens and len(tokens) + min(request.most_tokens or USUAL_REPLY_TOKENS, context // 4) <= context)
 
-    def memory(self, route: str, table: Table | None) -> AbstractContextManager[object]:
+    def attached(self, route: str, table: PhraseReader | None) -> AbstractContextManager[object]:
         """Attaches a table for one request. Each attachment is made once, because that checks the model."""
         if table is None:
             return nullcontext()
         if table is not self._table:
             self._table, self._attachments = table, {}
-            self._model.follow(table)
-        chosen = self._attaching.methods
-        if (methods := tuple(chosen) if chosen else _DRAFTS_ALONE if route == CHAT else None) not in self._attachments:
+        if (methods := self._methods or (_DRAFTS_ALONE if route == CHAT else None)) not in self._attachments:
             try:
-                self._attachments[methods] = attachment = self._attaching.attach(
-                    self._model.model, table, methods=methods
-                )
+                self._attachments[methods] = attachment = self._model.attach(table, methods, self._strength)
                 attachment.detach()
             except Error as error:
-                if chosen:
+                if self._methods:
                     raise
                 warnings.warn(f"The model gets the table's passages, but no drafts or phrases. {error}", stacklevel=1)
                 self._attachments[methods] = None
@@ -114,9 +110,9 @@ class LocalWriter:
     def _write(self, request: Request, prompt: list[int], sampling: Sampling, send: Callable[[_Piece], None]) -> None:
         room = self._model.context - len(prompt)
         most = min(request.most_tokens or (room if request.route == CHAT else _COMPLETION_TOKENS), room)
-        passage = request.passage if _CHANGING_KEYS.isdisjoint(self._attaching.methods or ()) else None
+        passage = request.passage if _CHANGING_KEYS.isdisjoint(self._methods) else None
         send(_Piece(0, ""))
-        with self.memory(request.route, request.table):
+        with self.attached(request.route, request.table):
             for index in range(sampling.n):
                 own = sampling if sampling.seed is None else sampling._replace(seed=sampling.seed + index)
                 lead = [] if request.route == CHAT else prompt[-_LEAD_TOKENS:]

@@ -35,9 +35,8 @@ class Upstream:
             base_url=address.copy_with(path="/v1") if address.path == "/" else address,
             headers={"Authorization": f"Bearer {key}"} if key else {},
             timeout=_TIMEOUT,
-            limits=httpx2.Limits(
-                max_keepalive_connections=0
-            ),  # one that the server has just closed would fail a request
+            # A kept connection that the server has just closed would fail a request.
+            limits=httpx2.Limits(max_keepalive_connections=0),
             transport=httpx2.AsyncHTTPTransport(uds=socket) if socket else None,
             trust_env=address.host not in ("127.0.0.1", "localhost", "::1"),  # passages go to no proxy by mistake
         )

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from gramtable.answering.messages import Message
-from gramtable.phrases.table import Table
+from gramtable.phrases.reader import PhraseReader
 from gramtable.retrieval.passages import Passage
 from gramtable_schemas.errors import Error
 
@@ -29,7 +29,7 @@ class Refusal(Error):
 class Request:
     route: str
     body: Json
-    table: Table | None  # None where the request has turned it off
+    table: PhraseReader | None  # None where the request has turned it off
     passage: Passage | None = None  # the best of those in its messages
 
     @property

@@ -75,9 +75,8 @@ def heartbeat(name: str, detail: Callable[[], str] = str) -> Iterator[Activity]:
         while not current.finished.wait(_TERMINAL_SECONDS if terminal else _LOG_SECONDS):
             if _running[-1] is current:
                 line = f"{name:<10}{current.seconds:6.0f} s  ... {current.status}"
-                line = (
-                    line[: shutil.get_terminal_size().columns - 1] if terminal else line
-                )  # or it could not be cleared
+                if terminal:  # a line that wraps could not be cleared
+                    line = line[: shutil.get_terminal_size().columns - 1]
                 print(_CLEAR_LINE * terminal + line, end="" if terminal else "\n", file=sys.stderr, flush=True)
 
     ticker = threading.Thread(target=tick, daemon=True)

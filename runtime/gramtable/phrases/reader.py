@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack
+from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -11,9 +12,10 @@ import numpy as np
 from gramtable.phrases.index import PhraseIndex
 from gramtable.retrieval.migration import migrate, needs_migration
 from gramtable.retrieval.passages import PassageReader
+from gramtable.retrieval.search import Searcher
 from gramtable.storage.budget import Allotment, Ranked, plan_blocks
 from gramtable.storage.disk import Disk
-from gramtable.storage.reader import TableReader
+from gramtable.storage.reader import Resources, TableReader
 from gramtable.storage.stores import RecordStore, RowStore
 from gramtable.storage.tiers import Tiers
 from gramtable_schemas.arrays import Array, Ragged
@@ -37,7 +39,7 @@ class PhraseReader(TableReader):
         if needs_migration(manifest := self.generation.manifest):
             if manifest.counts["passages"]["passages"] > _QUICKLY_MIGRATED:
                 remedy = f"To do that once and for all, run: gramtable upgrade {self.path}"
-                warnings.warn(f"A table of format 1 is indexed again each time it is opened. {remedy}", stacklevel=6)
+                warnings.warn(f"A table of format 1 is indexed again each time it is opened. {remedy}", stacklevel=4)
             with TemporaryDirectory(prefix="gramtable-") as scratch:
                 self.generation.adopt(migrate(self.generation, Path(scratch)), Path(scratch))
         return self.generation.manifest
@@ -116,6 +118,10 @@ class PhraseReader(TableReader):
             raise Error(f"{self.path} has no passages. Build it again, with recall.enabled left at true.")
         return self.passages
 
+    @cached_property
+    def searcher(self) -> Searcher:
+        return Searcher(self.require_passages(), self.resources.encoder, self.resources.reranker)
+
     def held_out(self) -> list[Array]:
         file = self.manifest.files.get("held_out")
         return decode_held_out(self.generation.read(file)) if file else []
@@ -124,3 +130,12 @@ class PhraseReader(TableReader):
         """Returns None for a table that has no list: it held none out, or an earlier release built it."""
         file = self.manifest.files.get("held_out_documents")
         return decode_documents(self.generation.read(file)) if file else None
+
+
+def reopened(address: str, resources: Resources) -> PhraseReader:
+    """Opens a table that was pickled."""
+    try:
+        return PhraseReader(address, resources)
+    except Error as error:
+        advice = f"A pickled table is only its path, so this process needs it at {address}."
+        raise type(error)(f"{advice} {error}") from error

@@ -3,6 +3,9 @@
 import functools
 from typing import Any
 
+import numpy as np
+from numpy.typing import ArrayLike
+
 from gramtable.extras import needs_extra
 from gramtable.pretrained.loading import load_pretrained
 from gramtable_schemas.arrays import Array
@@ -36,8 +39,11 @@ def key_vectors(encoder: Any, texts: list[str]) -> Array:
     return vectors
 
 
-def check_same_encoder(encoder: Any, cosine: float, holder: object, name: str | None, least: float = _SAME_KEY) -> None:
-    """Refuses another encoder, by the `cosine` between a stored vector and the same text's vector now."""
+def check_same_encoder(
+    encoder: Any, now: Array, stored: ArrayLike, holder: object, name: str | None, least: float = _SAME_KEY
+) -> None:
+    """Refuses another encoder, by the median cosine between some stored vectors and the same texts' vectors now."""
+    cosine = np.median((now * stored).sum(-1)) if now.shape == np.shape(stored) else 0
     if not cosine >= min(least, SAME_KEY_IN_HALF if getattr(encoder, "was_half", False) else 1):
         raise Error(f"The vectors in {holder} come from the encoder '{name}', and this one gives others. Use that one.")
 

@@ -1,8 +1,10 @@
 """Turns the failures of Hugging Face's loaders into one short error."""
 
-from typing import Any
+from typing import Any, Literal
 
 from gramtable_schemas.errors import Error
+
+Dtype = Literal["auto", "float32", "bfloat16", "float16"]
 
 
 def load_pretrained(loader: Any, name: str, what: str, **options: Any) -> Any:

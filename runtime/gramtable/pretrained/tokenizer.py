@@ -1,6 +1,7 @@
 """Loading a model's tokenizer, and telling whether it gives text the same IDs as a table's."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +54,11 @@ def plain_backend(tokenizer: Any, model: str) -> Tokenizer:
 def ordinary_tokens(tokenizer: Tokenizer) -> dict[str, int]:
     added = tokenizer.get_added_tokens_decoder()
     return {text: token for text, token in tokenizer.get_vocab().items() if token not in added}
+
+
+def special_texts(added_tokens: Mapping[int, Any]) -> list[str]:
+    """Lists the spellings that a text must not hold, or a chat template would take them for its own."""
+    return [token.content for token in added_tokens.values() if token.special and len(token.content) > 1]
 
 
 def is_same_tokenizer(table: Tokenizer, model: Tokenizer) -> bool:

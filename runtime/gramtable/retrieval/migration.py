@@ -90,8 +90,6 @@ def _store(path: Path, pieces: Iterable[Ragged]) -> Store:
             records += packed.records
         file.write(block_map := encode_map(maps))
         file.flush()
-        written, blocks = (
-            (path.name, file.tell(), file_checksum(file.fileno())),
-            sum(len(own.checksums) for own in maps),
-        )
+        written = (path.name, file.tell(), file_checksum(file.fileno()))
+        blocks = sum(len(own.checksums) for own in maps)
     return Store(0, (BlockShard(*written, records, blocks, checksum(block_map)),))

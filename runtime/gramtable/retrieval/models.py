@@ -40,8 +40,7 @@ class Encoder(Model):
         """Refuses an encoder that does not give a text the vector which the table has for it."""
         with _LOCK:
             (again,) = key_vectors(self.model, [text])
-        cosine = float(again @ stored) if len(again) == len(stored) else 0
-        check_same_encoder(self.model, cosine, table, name, SAME_KEY_IN_HALF)
+        check_same_encoder(self.model, again, stored, table, name, SAME_KEY_IN_HALF)
 
     def vector(self, text: str) -> Array:
         with _LOCK:

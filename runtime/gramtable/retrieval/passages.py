@@ -59,10 +59,8 @@ class PassageReader:
         assert manifest.retrieval
         assert manifest.tokenizer
         self.generation, self.tiers, self.retrieval = generation, tiers, manifest.retrieval
-        self._store, self._vocab_size = (
-            RecordStore(manifest.stores["passages"], tiers.disk),
-            manifest.tokenizer.vocab_size,
-        )
+        self._store = RecordStore(manifest.stores["passages"], tiers.disk)
+        self._vocab_size = manifest.tokenizer.vocab_size
         self.count, self.analyzer = len(self._store), Analyzer(self.retrieval.languages, self.retrieval.stop_words)
         self.index = WordIndex(RecordStore(manifest.stores["postings"], tiers.disk), tiers, self.count)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Set
 from functools import cached_property, partial
-from numbers import Integral
 from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
 
 import numpy as np
@@ -12,6 +11,7 @@ from gramtable.retrieval.bm25 import WordQuery, idf
 from gramtable.retrieval.passages import Passage, PassageReader
 from gramtable.retrieval.repeats import Hit, Ranking, hits_of, without_crowding
 from gramtable.retrieval.vectors import PassageVectors
+from gramtable.storage.sizes import check_count
 from gramtable.storage.vector_index import top_k
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.errors import CorruptTable, Error
@@ -30,27 +30,20 @@ _CONTEXT_WEIGHT = 0.3
 _SAMPLED_FOR_LANGUAGE = 3
 
 
-class SearchModels(NamedTuple):
-    encoder: str | None = None  # where the table's own is, if it has moved
-    reranker: str | None = None
-
-
 class Found(NamedTuple):
     passages: list[Passage]
     by: By  # it is less than was asked for where a model can't read the passages' language
 
 
 class Searcher:
-    """Loads each model when it is first needed."""
+    """Loads each model when it is first needed. `encoder` is where the table's own is, if it has moved."""
 
-    def __init__(self, reader: PassageReader, models: SearchModels) -> None:
+    def __init__(self, reader: PassageReader, encoder: str | None, reranker: str | None) -> None:
         self._reader, self._table = reader, reader.generation.folder.parent
-        self._models, self.analyzer, self.has_vectors = models, reader.analyzer, reader.retrieval.vectors is not None
+        self.analyzer, self.has_vectors = reader.analyzer, reader.retrieval.vectors is not None
         self.prefetch: Callable[[int], None] | None = None  # is given the likeliest passage before the reranker runs
-        self._encoder_name, self._reranker_name = (
-            models.encoder or reader.retrieval.encoder,
-            models.reranker or RERANKER,
-        )
+        self._encoder_name, self._reranker_name = encoder or reader.retrieval.encoder, reranker or RERANKER
+        self._has_named_model = bool(encoder or reranker)  # which is never passed over
 
     @cached_property
     def _vectors(self) -> PassageVectors:
@@ -66,10 +59,8 @@ class Searcher:
         first, reader = self._vectors.rows(np.array([0]))[0], self._reader
         with needs_extra("search", "Searching by meaning"):
             from gramtable.retrieval.models import cached_encoder
-        encoder, text = (
-            cached_encoder(str(self._encoder_name)),
-            reader.records(np.array([0]))[0].rendered(reader.spellings),
-        )
+        encoder = cached_encoder(str(self._encoder_name))
+        text = reader.records(np.array([0]))[0].rendered(reader.spellings)
         encoder.check(text, first, self._table, reader.retrieval.encoder)
         return encoder
 
@@ -88,9 +79,7 @@ class Searcher:
                 by = "both"
             _ = self._reranker
         except Error as error:
-            if isinstance(error, CorruptTable) or any(
-                self._models
-            ):  # nor is a model that the user has named passed over
+            if isinstance(error, CorruptTable) or self._has_named_model:
                 raise
             return by, str(error)
         return "reranked", ""
@@ -159,10 +148,8 @@ class Searcher:
     def _fused(self, words: WordQuery, vector: Array, within: range, k: int) -> tuple[Array, Array]:
         """Gives the best of each ranking both scores, scaled so that its first has 1 and its hundredth 0."""
         depth = max(k, _FUSED)
-        (by_words, bm25), (by_meaning, cosines) = (
-            words.best(depth, within),
-            self._vectors.nearest(vector, depth, within),
-        )
+        by_words, bm25 = words.best(depth, within)
+        by_meaning, cosines = self._vectors.nearest(vector, depth, within)
         numbers = np.union1d(by_words, by_meaning)
         scores = _WORD_SHARE * _scaled(words.scores(numbers), np.append(bm25, np.zeros(_FUSED)))
         return top_k(numbers, scores + (1 - _WORD_SHARE) * _scaled(self._vectors.cosines(vector, numbers), cosines), k)
@@ -191,8 +178,7 @@ def check_search(text: object, k: object, under: object, by: object) -> None:
         raise Error(f"search takes one text, not {type(text).__name__}.")
     if len(text) > LONGEST_QUERY:
         raise Error(f"A query may have {LONGEST_QUERY:,} characters, and this has {len(text):,}. Search for a part.")
-    if not isinstance(k, Integral) or isinstance(k, bool) or k < 1:
-        raise Error(f"k must be a whole number above 0, not {k!r}.")
+    check_count("k", k)
     if not isinstance(under, str | None):
         raise Error(f"under must be text that a passage's source starts with, such as 'guide/', not {under!r}.")
     if not isinstance(by, str) or by not in get_args(By):

@@ -9,9 +9,8 @@ from numpy.typing import ArrayLike
 
 from gramtable.rows.reader import RowReader
 from gramtable.storage.device import DeviceTier, decode_rows, device_tier, upload
-from gramtable.storage.handle import Handle, reader_of
 from gramtable.storage.locations import local_folder
-from gramtable.storage.reader import Resources
+from gramtable.storage.reader import Handle, Resources
 from gramtable_schemas.arrays import Array, sorted_distinct
 from gramtable_schemas.errors import Error
 from gramtable_schemas.hashing import Hashing
@@ -28,10 +27,9 @@ class TieredEmbedding(torch.nn.Module, Handle[RowReader]):
         self, path: str | os.PathLike[str], *, dram: int | str = "1GiB", gpu: int | str = 0, poll: bool = False
     ) -> None:
         super().__init__()
-        self._resources = Resources.parse(dram, gpu, poll)
-        self._open(RowReader, local_folder(path).absolute(), self._resources)
-        stored = getattr(torch, reader_of(self).format.dtype)
-        self.num_embeddings, self.embedding_dim = len(reader_of(self).store), reader_of(self).format.dim
+        self.reader = RowReader(local_folder(path).absolute(), Resources.parse(dram, gpu, poll))
+        stored = getattr(torch, self.reader.format.dtype)
+        self.num_embeddings, self.embedding_dim = len(self.reader.store), self.reader.format.dim
         # `.to` and `.half` reach buffers, and this one keeps what they ask for.
         like = torch.empty(0, dtype=stored if stored.itemsize > 1 else torch.float32)
         self.register_buffer("_like", like, persistent=False)
@@ -44,11 +42,11 @@ class TieredEmbedding(torch.nn.Module, Handle[RowReader]):
     @property
     def hashing(self) -> Hashing | None:
         """Tells how tokens address the rows, if the table knows."""
-        return reader_of(self).hashing
+        return self.reader.hashing
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def forward(self, ids: torch.Tensor) -> torch.Tensor:
-        reader, tier = reader_of(self), self._tier(ids.device)
+        reader, tier = self.reader, self._tier(ids.device)
         slots = reader.slots(_array(ids))
         if len(slots) and not tier and ids.device.type == "cpu" and reader.store.blocks_per_extent == 1:
             rows = torch.from_numpy(reader.store.read(slots, reader.tiers))  # in order, with no other copy
@@ -68,28 +66,29 @@ class TieredEmbedding(torch.nn.Module, Handle[RowReader]):
 
     def prefetch(self, ids: ArrayLike) -> None:
         """Starts reading these rows, and returns at once."""
-        reader = reader_of(self)
+        reader = self.reader
         slots = reader.slots(_array(ids))
         tier: DeviceTier | None = next(iter(list(reader.device_tiers.values())), None)
-        location = tier.locate(sorted_distinct(slots).tolist()).location if tier else reader.store.locate(slots)
-        reader.tiers.prefetch(location.blocks)
+        placement = tier.locate(sorted_distinct(slots).tolist()).placement if tier else reader.store.locate(slots)
+        reader.tiers.prefetch(placement.blocks)
 
     def extra_repr(self) -> str:
-        return f"{self.num_embeddings}, {self.embedding_dim}, path={self._path}"
+        return f"{self.num_embeddings}, {self.embedding_dim}, path={self.reader.path}"
 
     def __getstate__(self) -> dict[str, Any]:
         """Leaves out the open table, so that a copy opens it for itself."""
-        return vars(self) | {"_opened": reader_of(self).manifest.fingerprint}
+        return vars(self) | {"reader": (self.reader.path, self.reader.resources, self.reader.manifest.fingerprint)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state | {"_opened": RowReader(state["_path"], state["_resources"])})
-        if reader_of(self).manifest.fingerprint != state["_opened"]:
+        path, resources, fingerprint = state["reader"]
+        vars(self).update(state | {"reader": RowReader(path, resources)})
+        if self.reader.manifest.fingerprint != fingerprint:
             self.close()
-            raise Error(f"{self._path} has been packed again since this embedding was opened. Open it anew.")
+            raise Error(f"{path} has been packed again since this embedding was opened. Open it anew.")
 
     def _tier(self, device: torch.device) -> DeviceTier | None:
-        reader = reader_of(self)
-        return device_tier(reader, reader.store, device, reader.slot_map.listed) if self._resources.gpu_bytes else None
+        reader = self.reader
+        return device_tier(reader, reader.store, device, reader.slot_map.listed) if reader.resources.gpu_bytes else None
 
 
 def _array(ids: Any) -> Array:

@@ -16,7 +16,6 @@ from transformers.utils import cached_file
 from gramtable.pretrained.causal import cache_among
 from gramtable.pretrained.loading import load_pretrained
 from gramtable.rows.embedding import TieredEmbedding
-from gramtable.storage.handle import reader_of
 from gramtable_schemas.checksums import checksum
 from gramtable_schemas.errors import Error
 from gramtable_schemas.hashing import qwen_hashing
@@ -64,7 +63,7 @@ def load_with_tiered_embeddings(
 
 def _remove_embedding(model: Any, embedding: TieredEmbedding) -> str:
     """Removes the embedding that the table was packed from, and returns its name."""
-    reader = reader_of(embedding)
+    reader = embedding.reader
     steps = reader.matrix.name.split(".")[::-1]
 
     def shared_steps(name: str) -> int:
@@ -92,7 +91,7 @@ def _remove_embedding(model: Any, embedding: TieredEmbedding) -> str:
 
 def _check_same_matrix(folder: Path, embedding: TieredEmbedding) -> None:
     """Compares a few rows of each part and of its scales, unless they have been deleted from the checkpoint."""
-    reader = reader_of(embedding)
+    reader = embedding.reader
     for path in folder.glob("*.safetensors"):
         with safe_open(path, "pt") as file:
             for name in reader.matrix.tensors.keys() & file.keys():

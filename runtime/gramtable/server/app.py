@@ -14,10 +14,8 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gramtable.engines.writer import CHAT, COMPLETIONS, Json, Refusal
-from gramtable.phrases.table import searcher_of
-from gramtable.server.assistant import Assistant, check_count, known_fields
+from gramtable.server.assistant import Assistant, check_request, known_fields
 from gramtable.server.guard import Guard
-from gramtable.storage.handle import reader_of
 from gramtable_schemas.errors import CorruptTable, Error
 
 LARGEST_BODY = 8 << 20
@@ -60,7 +58,7 @@ class _Endpoint:
         self._guard.check_sender(request.headers)
         if (path := request.scope["path"]) in ("/health", "/v1/health"):
             with self._assistant.table.current() as table:
-                return {"status": "ok", "generation": reader_of(table).manifest.generation}
+                return {"status": "ok", "generation": table.manifest.generation}
         self._guard.check_key(request.headers)
         if path not in (*self._posts, "/v1/models"):
             raise Refusal(f"There is no such route. There are: /health, /v1/models, {', '.join(self._posts)}.", 404)
@@ -79,11 +77,11 @@ class _Endpoint:
 
     async def _search(self, body: Json, _: Send) -> Json:
         own = known_fields(body, ("query", "k", "under", "by"))
-        check_count(k := own.get("k", 3), under := own.get("under"))
+        check_request(k := own.get("k", 3), under := own.get("under"))
         if not isinstance(own.get("query"), str):
             raise Refusal("query must be the text to search for.", param="query")
         with self._assistant.table.current() as table:
-            by = own.get("by", (searcher := searcher_of(table)).best_way[0])
+            by = own.get("by", (searcher := table.searcher).best_way[0])
             found = await asyncio.to_thread(searcher.search, own["query"], k, under, by)
         return {"by": found.by, "passages": list(map(asdict, found.passages))}
 

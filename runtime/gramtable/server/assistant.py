@@ -11,11 +11,10 @@ from typing import Any, NamedTuple
 from gramtable.answering.grounding import Grounding, ground
 from gramtable.answering.messages import check_messages
 from gramtable.engines.writer import CHAT, Json, Refusal, Request, Writer, choice, envelope, usage
-from gramtable.phrases.table import Table, searcher_of
+from gramtable.phrases.reader import PhraseReader
 from gramtable.retrieval.passages import link_to, reference
 from gramtable.retrieval.search import check_search
 from gramtable.server.live import LiveTable
-from gramtable.storage.handle import reader_of
 
 DECLINED = "The documents don't answer that."
 _MOST_PASSAGES = 100
@@ -70,7 +69,7 @@ class Assistant:
     def _declines(self, grounding: Grounding | None) -> bool:
         return self._strict and not (grounding and grounding.sources)
 
-    async def _prepared(self, route: str, body: Json, table: Table) -> tuple[Request, Grounding | None]:
+    async def _prepared(self, route: str, body: Json, table: PhraseReader) -> tuple[Request, Grounding | None]:
         options = _options_in(body)
         own = {name: value for name, value in body.items() if name != "gramtable"}
         request = Request(route, own, table if options.enabled else None)
@@ -81,12 +80,12 @@ class Assistant:
                 raise Refusal("under and k choose passages, which only a chat gets.", param="gramtable")
             return request, None
         check_messages(body.get("messages"))
-        if not options.enabled or not reader_of(table).passages:
+        if not options.enabled or not table.passages:
             return request, None
         await self.writer.prepare()
         fits, special = partial(self.writer.fits, request), self.writer.special_tokens
         grounding = await asyncio.to_thread(
-            ground, searcher_of(table), own["messages"], options.k, options.under, fits, self._strict, special
+            ground, table.searcher, own["messages"], options.k, options.under, fits, self._strict, special
         )
         best = next(iter(grounding.sources), None)
         return replace(request, body=own | {"messages": grounding.messages}, passage=best), grounding
@@ -107,7 +106,7 @@ def _options_in(body: Json) -> Options:
     options = Options(
         **known_fields({} if body.get("gramtable") is None else body["gramtable"], Options._fields, "gramtable")
     )
-    check_count(1 if options.k is None else options.k, options.under)
+    check_request(1 if options.k is None else options.k, options.under)
     if not isinstance(options.enabled, bool):
         raise Refusal("gramtable.enabled must be true or false.", param="gramtable")
     return options
@@ -121,7 +120,7 @@ def known_fields(given: object, names: Collection[str], param: str | None = None
     return {name: value for name, value in given.items() if value is not None}
 
 
-def check_count(k: Any, under: object) -> None:
+def check_request(k: Any, under: object) -> None:
     check_search("", k, under, "words")
     if k > _MOST_PASSAGES:
         raise Refusal(f"k may be at most {_MOST_PASSAGES} here.", param="k")

@@ -7,9 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Self
 
-from gramtable.phrases.table import Table
+from gramtable.phrases.reader import PhraseReader
 from gramtable.storage.generation import read_manifest
-from gramtable.storage.handle import reader_of
 from gramtable.storage.hub import is_on_hub
 from gramtable.storage.locations import address_of, local_folder
 from gramtable_schemas.errors import Error
@@ -20,14 +19,14 @@ _FOLDER_SECONDS, _BUCKET_SECONDS, _HUB_SECONDS = 0.5, 3, 60  # between two looks
 class LiveTable:
     """Opens each new generation in a thread of its own, and closes the old one when its last user is done."""
 
-    def __init__(self, path: str, opened: Callable[[], Table]) -> None:
+    def __init__(self, path: str, opened: Callable[[], PhraseReader]) -> None:
         self._path, self._opened, self._table = path, opened, opened()
         self._lock, self._users, self._stopping = threading.Lock(), Counter[int](), threading.Event()
         self._watcher = threading.Thread(target=self._watch, name="gramtable-reload", daemon=True)
         self._watcher.start()
 
     @contextmanager
-    def current(self) -> Iterator[Table]:
+    def current(self) -> Iterator[PhraseReader]:
         with self._lock:
             self._users[id(table := self._table)] += 1
         try:
@@ -53,7 +52,7 @@ class LiveTable:
                     )
 
     def _reload(self) -> None:
-        published, served = read_manifest(local_folder(self._path)), reader_of(self._table).manifest
+        published, served = read_manifest(local_folder(self._path)), self._table.manifest
         if (published.generation, published.fingerprint) != (served.generation, served.fingerprint):
             table = self._opened()
             with self.current(), self._lock:

@@ -6,9 +6,8 @@ from mcp.server.mcpserver import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 
-from gramtable.phrases.table import searcher_of
 from gramtable.retrieval.passages import Passage, link_to, reference
-from gramtable.server.assistant import check_count
+from gramtable.server.assistant import check_request
 from gramtable.server.live import LiveTable
 from gramtable_schemas.errors import Error
 
@@ -37,9 +36,9 @@ def mcp_server(live: LiveTable) -> MCPServer:
     def search(query: str, k: int = 5, under: str | None = None) -> Results:
         """Find the passages of the documents that best fit a query. `under` keeps to files whose path starts so."""
         try:
-            check_count(k, under)
+            check_request(k, under)
             with live.current() as table:
-                found = table.search(query, k, under, searcher_of(table).best_way[0])
+                found = table.searcher.search(query, k, under, table.searcher.best_way[0]).passages
         except Error as error:
             raise ToolError(str(error)) from error
         return Results(results=list(map(_result, found)))
@@ -48,7 +47,7 @@ def mcp_server(live: LiveTable) -> MCPServer:
     def fetch(id: str) -> Result:
         """Get a passage by the ID that search gave."""
         with live.current() as table:
-            passage = searcher_of(table).fetch(id)
+            passage = table.searcher.fetch(id)
         if not passage:
             raise ToolError("No passage has this ID. Its document may have changed: search again.")
         return _result(passage)

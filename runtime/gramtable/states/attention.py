@@ -36,7 +36,7 @@ class PrefixCache(DynamicCache):  # type: ignore[misc]
 
     def __init__(self, model: Any, state_format: StateFormat, tokens: Sequence[int]) -> None:
         super().__init__(config=model.config)
-        self.tokens, self._format, self._like = tuple(tokens), state_format, (model.device, model.dtype)
+        self.tokens, self._format, self._device, self._dtype = tuple(tokens), state_format, model.device, model.dtype
         self._loaded = 0
         self._read: dict[int, list[torch.Tensor]] = {}  # by layer, the parts of its record
 
@@ -44,11 +44,15 @@ class PrefixCache(DynamicCache):  # type: ignore[misc]
         """Takes as much of a record as begins like its `tokens`. A prefix's keys don't depend on what follows."""
         (tokens, data), own = split_tokens(record), self._format
         (heads, width), self._loaded = own.key_shape, len(os.path.commonprefix([tokens, self.tokens]))  # noqa: RUF071
-        size, shape = 2 * heads * len(tokens) * width * np.dtype(own.dtype).itemsize, (2, 1, heads, len(tokens), -1)
-        for layer, part in enumerate(torch.from_numpy(data).view(own.layers, -1) if self._loaded else ()):
-            pieces = [part[:size].view(getattr(torch, own.dtype))]
-            pieces += [part[size:].view(torch.float16)] if own.dtype == "int8" else []
-            super().update(*self._widened([piece.view(shape)[..., : self._loaded, :] for piece in pieces]), layer)
+        if not self._loaded:
+            return
+        by_layer = torch.from_numpy(data).to(self._device).view(own.layers, -1)
+        size = 2 * heads * len(tokens) * width * np.dtype(own.dtype).itemsize
+        pieces = [by_layer[:, :size].view(getattr(torch, own.dtype))]
+        pieces += [by_layer[:, size:].view(torch.float16)] if own.dtype == "int8" else []
+        shaped = (piece.unflatten(1, (2, 1, heads, len(tokens), -1))[..., : self._loaded, :] for piece in pieces)
+        for layer, (keys, values) in enumerate(self._widened(list(shaped))):
+            super().update(keys, values, layer)
 
     def update(self, keys: torch.Tensor, values: torch.Tensor, layer_idx: int, *args: Any, **kwargs: Any) -> Any:
         if layer_idx not in self._read and (unread := len(self.tokens) - self._loaded):
@@ -60,10 +64,13 @@ class PrefixCache(DynamicCache):  # type: ignore[misc]
 
     def record(self) -> bytes | None:
         """Returns the state after its `tokens`, if the model has read them all."""
-        pieces = [piece for _, own in sorted(self._read.items()) for piece in own]
-        if self._loaded or len(self._read) < self._format.layers or not all(own.isfinite().all() for own in pieces):
+        if self._loaded or len(self._read) < self._format.layers:
             return None
-        return with_tokens(self.tokens, *(piece.cpu().contiguous().numpy().data for piece in pieces))
+        by_layer = ([piece.to(self._device) for piece in own] for _, own in sorted(self._read.items()))
+        pieces = [torch.stack(own).flatten(1) for own in zip(*by_layer, strict=True)]
+        if not pieces[-1].isfinite().all():  # the scales, if there are any
+            return None
+        return with_tokens(self.tokens, torch.cat([own.view(torch.uint8) for own in pieces], 1).cpu().numpy().data)
 
     def _narrowed(self, both: torch.Tensor) -> list[torch.Tensor]:
         """Gives each few values of each token a scale, so that no token's rounding depends on another's."""
@@ -74,11 +81,11 @@ class PrefixCache(DynamicCache):  # type: ignore[misc]
         return [(groups / scales[..., None]).round_().clamp_(-_INT8_MOST, _INT8_MOST).char().flatten(-2), scales]
 
     def _widened(self, pieces: list[torch.Tensor]) -> torch.Tensor:
-        (device, dtype), (both, *scales) = self._like, pieces
-        both = both.to(device).float()
+        both, *scales = pieces
+        both = both.float()
         for own in scales:
-            both = both.unflatten(-1, (own.shape[-1], -1)).mul_(own.to(device)[..., None]).flatten(-2)
-        return both.to(dtype)
+            both = both.unflatten(-1, (own.shape[-1], -1)).mul_(own[..., None]).flatten(-2)
+        return both.to(self._dtype)
 
 
 @torch.no_grad()

@@ -19,7 +19,7 @@ from gramtable.pretrained.tokenizer import load_tokenizer, plain_backend, start_
 from gramtable.states import routing
 from gramtable.states.attention import record_after
 from gramtable.states.binding import check_bound, format_for
-from gramtable.states.injection import Chunk, Injecting, Origin
+from gramtable.states.injection import Chunk, Injecting, StateSource
 from gramtable.states.journal import Interaction, Journal, Settings, Snapshot
 from gramtable.states.prompts import Prompter
 from gramtable.states.recurrent import is_recurrent, read
@@ -69,9 +69,8 @@ class ConversationMemory(Injecting):
         def first_settings() -> Settings:
             templated = None if self._is_recurrent else tokenizer or auto_tokenizer(name)
             state_format = format_for(self._model, dtype or "auto", layers, templated)
-            defaults: dict[str, Any] = (
-                {} if self._is_recurrent else {"episodes": 0}
-            )  # it has nothing else to remember by
+            # An attention model keeps every episode, because it has nothing else to remember by.
+            defaults: dict[str, Any] = {} if self._is_recurrent else {"episodes": 0}
             settings = Settings(state_format, tokenizer_checksum(self._tokenizer), **defaults | given)
             place = str(Path(encoder).resolve() if encoder and Path(encoder).is_dir() else encoder or settings.encoder)
             prototypes = routing.prototypes_of(load_encoder(place), examples)
@@ -91,8 +90,7 @@ class ConversationMemory(Injecting):
                 raise Error(f"{self._path} was created with another tokenizer. Pass that one as tokenizer=.")
             self._encoder = load_encoder(str(encoder or settings.encoder))
             (probe,) = key_vectors(self._encoder, [_PROBE])
-            cosine = probe @ settings.probe if len(probe) == len(settings.probe) else 0
-            check_same_encoder(self._encoder, cosine, self._path, settings.encoder)
+            check_same_encoder(self._encoder, probe, settings.probe, self._path, settings.encoder)
         except BaseException:
             self.close()
             raise
@@ -160,8 +158,8 @@ class ConversationMemory(Injecting):
             return self._chunk(number, self._journal.tokens(number)[:length], score, row)
         text = self._journal.interactions(number)[0].text
         first, later = split_tokens(row)[0], self._prompter.later(text + _BLANK_LINE)
-        origin = Origin(self._path, self._settings.states, lambda: row, first, later)
-        return Chunk(number, text, first if is_first else later, score, origin)
+        source = StateSource(self._path, self._settings.states, lambda: row, first, later)
+        return Chunk(number, text, first if is_first else later, score, source)
 
     def forget(self, *interactions: Interaction | int) -> None:
         """Erases them, and consolidates their sub-clusters again from the other interactions. It is all or nothing."""
@@ -245,13 +243,13 @@ class ConversationMemory(Injecting):
         return [routing.Cluster(*row) for row in self._journal.clusters()]
 
     def _route(self, key: Array) -> routing.Cluster | None:
-        return routing.cluster_to_recall(key, routing.domain_of(key, self._settings.prototypes), self._clusters())
+        return routing.cluster_to_search(key, routing.domain_of(key, self._settings.prototypes), self._clusters())
 
     def _chunk(self, number: int, tokens: Sequence[int], score: float, row: Array) -> Chunk:
         own = self._settings.states if tokens else replace(self._settings.states, dtype="float32")
         state: State = decode_state(row, own)
         text = self._tokenizer.decode(list(tokens))
-        return Chunk(number, text, tuple(tokens), score, Origin(self._path, own, lambda: state))
+        return Chunk(number, text, tuple(tokens), score, StateSource(self._path, own, lambda: state))
 
 
 def _checked(name: str, value: Any) -> Any:

@@ -19,7 +19,7 @@ from gramtable_schemas.errors import Error
 from gramtable_schemas.states import State, StateFormat
 
 
-class Origin(NamedTuple):
+class StateSource(NamedTuple):
     holder: object
     format: StateFormat
     load: Callable[[], Any]  # a `State`, a record of keys and values, or None if the chunk has to be read
@@ -36,7 +36,7 @@ class Chunk:
     text: str
     tokens: tuple[int, ...] = field(repr=False)
     score: float
-    _origin: Origin = field(repr=False, compare=False)
+    _source: StateSource = field(repr=False, compare=False)
 
 
 class _Start(NamedTuple):
@@ -123,7 +123,7 @@ def _prepared(
         raise Error("chunks must be a list of those that a search has returned.")
     ids = _token_ids(question, model.config.get_text_config().vocab_size).to(model.device)
     for chunk in chunks:
-        check_bound(model, chunk._origin.format, chunk._origin.holder)
+        check_bound(model, chunk._source.format, chunk._source.holder)
     if temperature is not None and not (temperature > 0 and is_recurrent(model.config)):
         raise Error(f"score_temperature averages recurrent states, and must be above 0. Leave out {temperature}.")
     if not chunks:
@@ -135,7 +135,7 @@ def _prepared(
 
 
 def _from_keys(model: Any, chunks: Sequence[Chunk]) -> _Start:
-    best, *others = (chunk._origin for chunk in chunks)
+    best, *others = (chunk._source for chunk in chunks)
     cache = PrefixCache(model, best.format, best.first)
     if (record := best.load()) is not None:
         cache.load(record)
@@ -147,7 +147,7 @@ def _read_in_turn(model: Any, chunks: Sequence[Chunk]) -> State | None:
     first, *others = sorted(chunks, key=lambda chunk: bool(chunk.tokens))
     if not all(chunk.tokens for chunk in others):
         raise Error("Two consolidated states can't both be read. Give one, or a score_temperature to average them.")
-    state: State | None = first._origin.load()
+    state: State | None = first._source.load()
     unread = [token for chunk in (others if state else [first, *others]) for token in chunk.tokens]
     return read(model, torch.tensor([unread]), model.config.num_hidden_layers, state)[0] if unread else state
 
@@ -155,7 +155,7 @@ def _read_in_turn(model: Any, chunks: Sequence[Chunk]) -> State | None:
 def _averaged(model: Any, chunks: Sequence[Chunk], temperature: float) -> State:
     """A layer that a chunk lacks counts as one that has read nothing."""
     weights = (torch.tensor([chunk.score for chunk in chunks], dtype=torch.float64) / temperature).softmax(0).tolist()
-    own = chunks[0]._origin.format
+    own = chunks[0]._source.format
     shapes, depth = (own.conv_shape, own.recurrent_shape), model.config.num_hidden_layers
     total = State(*(np.zeros((depth, *shape), np.float32) for shape in shapes))
     for chunk, weight in zip(chunks, weights, strict=True):

@@ -150,11 +150,9 @@ class Journal:
 
     def append(self, interaction: Interaction, tokens: list[int], key: Array, kept: list[Snapshot]) -> Interaction:
         """Stores an interaction with its states, and drops the states of the cluster's older ones."""
-        run, cluster, chunk = (
-            self._database.execute,
-            interaction.cluster,
-            with_tokens(tokens, interaction.text.encode()),
-        )
+        run = self._database.execute
+        cluster = interaction.cluster
+        chunk = with_tokens(tokens, interaction.text.encode())
         number = run("INSERT INTO interactions VALUES (NULL, ?, ?, ?)", [cluster, sealed(key), sealed(chunk)]).lastrowid
         if episodes := self.settings.episodes:
             latest = "SELECT id FROM interactions WHERE cluster = ?1 ORDER BY id DESC LIMIT ?2"

@@ -82,7 +82,7 @@ def cluster_to_join(key: Array, domain: str, clusters: list[Cluster], most: int)
     return nearest if nearest and (len(own) >= most or nearest.score(key) >= _LEAST_CLUSTER_SCORE) else None
 
 
-def cluster_to_recall(key: Array, domain: str, clusters: list[Cluster]) -> Cluster | None:
+def cluster_to_search(key: Array, domain: str, clusters: list[Cluster]) -> Cluster | None:
     """Picks a question's sub-cluster. If its domain has none near, all are tried: its answer may be in another."""
     own = cluster_to_join(key, domain, clusters, most=len(clusters) + 1)
     return own or max(clusters, key=lambda cluster: cluster.score(key), default=None)

@@ -10,12 +10,10 @@ import numpy as np
 
 from gramtable.phrases.reader import PhraseReader
 from gramtable.retrieval.passages import Passage
-from gramtable.states.prompts import Prompter
 from gramtable.storage.stores import RecordStore
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.checksums import sealed, unsealed
 from gramtable_schemas.errors import Error
-from gramtable_schemas.states import StateFormat
 
 ADDED_FOLDER = "added-states"  # in the generation's own, so that a rebuild removes it
 _SPARE_STATES = 8  # by which servers that add at once may pass the budget
@@ -24,8 +22,7 @@ _SPARE_STATES = 8  # by which servers that add at once may pass the budget
 class StateStore:
     """A state that is missing or damaged is None, and the model then reads the passage."""
 
-    def __init__(self, reader: PhraseReader, state_format: StateFormat) -> None:
-        self.format, self.prompter = state_format, Prompter(reader.tokenizer_json(), state_format)
+    def __init__(self, reader: PhraseReader) -> None:
         self._passages, self._tiers = reader.require_passages(), reader.tiers
         self._added, store = reader.generation.folder / ADDED_FOLDER, reader.manifest.stores.get("states")
         self._fingerprint = reader.manifest.fingerprint

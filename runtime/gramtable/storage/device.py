@@ -10,7 +10,7 @@ from gramtable.storage.budget import plan_rows
 from gramtable.storage.forks import watch_forks
 from gramtable.storage.policy import Policy
 from gramtable.storage.reader import TableReader
-from gramtable.storage.stores import BlockSource, Location, RowStore
+from gramtable.storage.stores import BlockSource, Placement, RowStore
 from gramtable.storage.tiers import Tiers
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.rows import RowFormat
@@ -23,7 +23,7 @@ _STREAMED = ("cuda", "xpu")  # the kinds of device that have streams and pinned 
 class Wanted(NamedTuple):
     rows: list[int]  # distinct
     absent: list[int]  # those that the device lacked when they were located
-    location: Location
+    placement: Placement
 
 
 def device_tier(reader: TableReader, store: RowStore, device: torch.device, ranked: int) -> "DeviceTier":
@@ -73,8 +73,8 @@ class DeviceTier:
         self._tiers.count_hits("gpu", len(slots))
         if held is not None and not absent:
             return held, list(slots)
-        location = wanted.location if absent == wanted.absent else self._store.locate(np.array(absent, np.int64))
-        fetched = self.upload(self._store.fetch(location, source))
+        placement = wanted.placement if absent == wanted.absent else self._store.locate(np.array(absent, np.int64))
+        fetched = self.upload(self._store.fetch(placement, source))
         self._admit(absent[: self._policy.room], fetched)
         return fetched if held is None else torch.cat([held, fetched]), [*slots, *absent]
 
@@ -99,11 +99,9 @@ class DeviceTier:
 
     def upload(self, array: Array) -> torch.Tensor:
         """Copies through pinned memory on a side stream, so that the copy runs beside the queued layers."""
-        staged, current = torch.from_numpy(array), self._streams.current_stream(self._device)
+        current = self._streams.current_stream(self._device)
         with self._streams.stream(self._side):
-            uploaded = (staged.pin_memory() if self._has_streams else staged).to(
-                self._device, non_blocking=self._has_streams
-            )
+            uploaded = upload(array, self._device)
         current.wait_stream(self._side)
         if self._has_streams:
             uploaded.record_stream(current)

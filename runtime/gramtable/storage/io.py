@@ -25,7 +25,7 @@ class Closed(Exception):
 
 
 class Buffer(NamedTuple):
-    """Memory for some blocks, aligned for direct I/O."""
+    """CalibratedTable for some blocks, aligned for direct I/O."""
 
     blocks: Array
     data: memoryview

@@ -18,7 +18,7 @@ def parse_size(size: int | str, name: str) -> int:
 
 
 def check_count(name: str, value: object) -> None:
-    if not isinstance(value, Integral) or int(value) < 1:
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < 1:
         raise Error(f"{name} must be a whole number above 0, not {value!r}.")
 
 

@@ -15,7 +15,7 @@ class BlockSource(Protocol):
     def read(self, numbers: list[int], /) -> Array: ...
 
 
-class Location(NamedTuple):
+class Placement(NamedTuple):
     """Where some records are. It is worked out once, for prefetching them and then for reading them."""
 
     blocks: list[int]  # distinct, ascending
@@ -46,30 +46,30 @@ class RowStore:
         """Estimates how many blocks the first so many rows take."""
         return -(-rows // self.rows_per_extent) * self.blocks_per_extent
 
-    def locate(self, rows: Array) -> Location:
+    def locate(self, rows: Array) -> Placement:
         shards = self.shard_rows.searchsorted(rows, "right") - 1
         extents, places = np.divmod(rows - self.shard_rows[shards], self.rows_per_extent)
         starts = self.shard_blocks[shards] + extents * self.blocks_per_extent
         span = self.blocks_per_extent
         blocks = sorted_distinct(starts if span == 1 else (starts[:, None] + np.arange(span)).reshape(-1))
-        return Location(blocks.tolist(), blocks.searchsorted(starts), places, self.rows_per_extent)
+        return Placement(blocks.tolist(), blocks.searchsorted(starts), places, self.rows_per_extent)
 
-    def fetch(self, location: Location, source: BlockSource) -> Array:
-        blocks = source.read(location.blocks)
-        return unpack_rows(blocks, self.row_bytes, location.firsts // self.blocks_per_extent, location.places)
+    def fetch(self, placement: Placement, source: BlockSource) -> Array:
+        blocks = source.read(placement.blocks)
+        return unpack_rows(blocks, self.row_bytes, placement.firsts // self.blocks_per_extent, placement.places)
 
     def read(self, rows: Array, tiers: Tiers) -> Array:
-        location = self.locate(rows)
-        if self.blocks_per_extent > 1 or len(location.blocks) <= FLIGHT_BLOCKS:
-            return self.fetch(location, tiers)
-        found, by_block = np.empty((len(rows), self.row_bytes), np.uint8), location.firsts.argsort()
-        starts = offsets_of(counts := np.bincount(location.firsts))
+        placement = self.locate(rows)
+        if self.blocks_per_extent > 1 or len(placement.blocks) <= FLIGHT_BLOCKS:
+            return self.fetch(placement, tiers)
+        found, by_block = np.empty((len(rows), self.row_bytes), np.uint8), placement.firsts.argsort()
+        starts = offsets_of(counts := np.bincount(placement.firsts))
 
         def take(blocks: Array, slots: Array, places: Array) -> None:
             own = by_block[ranges(starts[places], counts[places])]
-            found[own] = unpack_rows(blocks, self.row_bytes, slots.repeat(counts[places]), location.places[own])
+            found[own] = unpack_rows(blocks, self.row_bytes, slots.repeat(counts[places]), placement.places[own])
 
-        tiers.visit_in_parts(location.blocks, take)
+        tiers.visit_in_parts(placement.blocks, take)
         return found
 
 
@@ -97,17 +97,17 @@ class RecordStore:
         start = int(ends[record - first - 1]) if record > first else END_BYTES * (stop - first)
         return number * BLOCK_BYTES + start, block[start : ends[record - first]]
 
-    def locate(self, records: Array) -> Location:
+    def locate(self, records: Array) -> Placement:
         starts = self.record_offsets.searchsorted(records, "right") - 1
         spans = self.record_offsets.searchsorted(records + 1, "right") - 1 - starts
         blocks = sorted_distinct(starts if spans.max(initial=0) <= 1 else ranges(starts, np.maximum(spans, 1)))
         numbers, firsts = (blocks + self.blocks.start).tolist(), self.record_offsets[starts]
-        return Location(
+        return Placement(
             numbers, blocks.searchsorted(starts), records - firsts, self.record_offsets[starts + 1] - firsts
         )
 
-    def fetch(self, location: Location, tiers: Tiers) -> Ragged:
-        return unpack_records(tiers.read(location.blocks), location.firsts, location.places, location.sizes)
+    def fetch(self, placement: Placement, tiers: Tiers) -> Ragged:
+        return unpack_records(tiers.read(placement.blocks), placement.firsts, placement.places, placement.sizes)
 
     def read(self, records: Array, tiers: Tiers) -> Ragged:
         return self.fetch(self.locate(records), tiers)

@@ -1,5 +1,6 @@
 """Sorts words and questions into rough kinds. The lists are English: other languages go by case, digits and rarity."""
 
+import re
 from collections.abc import Sequence
 from enum import IntEnum
 from functools import lru_cache
@@ -35,20 +36,7 @@ _LISTS = {
         whether which while who whom whose why will would yet you""",
 }
 _KINDS = {word: kind for kind, words in _LISTS.items() for word in words.split()}
-_MONTHS = [
-    "January",
-    "February",
-    "March",
-    "April",
-    "May",
-    "June",
-    "July",
-    "August",
-    "September",
-    "October",
-    "November",
-    "December",
-]
+_MONTH = re.compile("January|February|March|April|May|June|July|August|September|October|November|December")
 _ENDINGS = {"ing": Kind.GERUND, "ed": Kind.PAST, "ly": Kind.ADVERB}
 
 
@@ -56,7 +44,7 @@ _ENDINGS = {"ing": Kind.GERUND, "ed": Kind.PAST, "ly": Kind.ADVERB}
 def kind_of(word: str) -> Kind:
     if word[0].isdigit():
         return Kind.YEAR if len(word) == 4 + word.endswith("s") and "1000" <= word < "2100" else Kind.NUMBER
-    if word in _MONTHS:
+    if _MONTH.fullmatch(word):
         return Kind.MONTH
     if word.lower() in _KINDS and (len(word) == 1 or not word.isupper()):
         return _KINDS[word.lower()]

@@ -8,14 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gramtable.decoding.contexts import CONTEXT_TOKENS
-from gramtable.decoding.memory import Memory
 from gramtable.decoding.mixing import Offers, mix_logits
 from gramtable.decoding.recall.abbreviations import Mention, begun, long_forms_of, mention_in
 from gramtable.decoding.recall.answers import Answer, Excerpt, answer_to
 from gramtable.decoding.recall.prompts import Prompt, prompt_in, without_preamble
 from gramtable.decoding.recall.quotes import Quotations, Quote
 from gramtable.decoding.recall.sentences import Question
-from gramtable.decoding.step import Method, Step
+from gramtable.decoding.step import CalibratedTable, Method, Step
 from gramtable.retrieval.passages import PassageReader
 
 _REMEMBERED = 256  # questions, and abbreviations
@@ -23,7 +22,7 @@ _SURE_ODDS = 1000.0  # against all that the model would say, so that a sampled q
 _SPAN_ODDS = 30.0
 _LEAST_LOG_ODDS = -4.0
 # The power of the model's own probability, in choosing where a span starts, and whether it goes on.
-_SAY_AT_START, _SAY_LATER = 0.7, 0.3
+_EXPONENT_AT_START, _EXPONENT_LATER = 0.7, 0.3
 _FREQUENCY_SHARE = 2 / 3  # of that power goes to the corpus's frequency: a token that is likely anywhere says little
 _LONG_FORM_BOOST = 1000.0  # of the model's own probability, so that a long form begins only where one is expected
 
@@ -32,8 +31,8 @@ class Offer(NamedTuple):
     """The tokens that passages offer at one position."""
 
     odds: float  # of them all together, against the model's own distribution
-    say: float
-    floor: float  # the tokens get half of those odds if their shares add up to this
+    model_exponent: float  # the power of the model's own probability in a token's share
+    null_share: float  # the tokens get half of those odds if their shares add up to this
     weights: dict[int, float]  # by token
     excerpts: dict[int, Excerpt]  # from each token on, in the passage that offers it the most
 
@@ -48,9 +47,9 @@ class _Reading(NamedTuple):
 class Recall(Method):
     """Remembers the answers to the latest questions, because each step of a reply asks its question again."""
 
-    def __init__(self, memory: Memory) -> None:
-        passages = memory.reader.require_passages()
-        self._scorer, spellings = passages.scorer(), passages.spellings[:-1][: memory.vocab_size]
+    def __init__(self, table: CalibratedTable) -> None:
+        passages = table.reader.require_passages()
+        self._scorer, spellings = passages.scorer(), passages.spellings[:-1][: table.vocab_size]
         self._tokens = {spelling: token for token, spelling in enumerate(spellings) if spelling}
         self._pieces = {token: spelling for token, spelling in enumerate(spellings) if spelling}
         self._quotations = Quotations()
@@ -108,12 +107,12 @@ class Recall(Method):
     def _reply(self, step: Step, prompt: Prompt, answer: Answer) -> Offer | None:
         # Once a reply has begun to copy, it goes on. Until then a model that is sure of its own answer keeps it.
         has_begun, odds = bool(prompt.reply.strip()), answer.confidence / (1 + 1 / _SPAN_ODDS - answer.confidence)
-        say, frequencies = _SAY_LATER if has_begun else _SAY_AT_START, step.memory.frequencies
+        model_exponent, frequencies = _EXPONENT_LATER if has_begun else _EXPONENT_AT_START, step.table.frequencies
         choices = [
-            (token, span, span.weight / float(frequencies[token]) ** (say * _FREQUENCY_SHARE))
+            (token, span, span.weight / float(frequencies[token]) ** (model_exponent * _FREQUENCY_SHARE))
             for token, span in self._next_tokens(answer.spans, prompt)
         ]
-        return _offer(_SPAN_ODDS if has_begun else odds, say, choices)
+        return _offer(_SPAN_ODDS if has_begun else odds, model_exponent, choices)
 
     def _next_tokens(self, excerpts: list[Excerpt], prompt: Prompt) -> Iterator[tuple[int, Excerpt]]:
         """Continues each excerpt that the whole reply so far has copied, so that no reply joins two."""
@@ -143,7 +142,7 @@ class Recall(Method):
         choices = [(self._token_for(each.piece_at(0)), each, math.exp(each.weight - log_odds)) for each in excerpts]
         known = [(token, excerpt, weight) for token, excerpt, weight in choices if token is not None]
         rivals = len({token for token, _, weight in known if weight == 1})  # several show a phrase that many use
-        return _offer(min(math.exp(log_odds) / max(rivals, 1) ** 4, _SURE_ODDS), _SAY_AT_START, known)
+        return _offer(min(math.exp(log_odds) / max(rivals, 1) ** 4, _SURE_ODDS), _EXPONENT_AT_START, known)
 
     def _long_form(self, step: Step, mention: Mention, last_piece: bytes) -> Offer | None:
         known = self._long_forms
@@ -154,13 +153,13 @@ class Recall(Method):
         forms = known[mention.abbreviation]
         if any(form.text in mention.after for form in forms):
             return None
-        pieces, floor = [(form.piece_at(size), form.after(size)) for form, size in begun(forms, mention)], 0.0
+        pieces, null_share = [(form.piece_at(size), form.after(size)) for form, size in begun(forms, mention)], 0.0
         if not pieces and mention.is_near:
             leads = (b" ",) if last_piece[-1:].isalnum() else (b" ", b"")  # as after a quotation mark
             pieces = [(lead + form.piece_at(0), form) for form in forms for lead in leads]
-            floor = _SPAN_ODDS / _LONG_FORM_BOOST
+            null_share = _SPAN_ODDS / _LONG_FORM_BOOST
         tokens = ((self._token_for(piece), form) for piece, form in pieces)
-        return _offer(_SPAN_ODDS, 1, [(token, form, 1) for token, form in tokens if token is not None], floor)
+        return _offer(_SPAN_ODDS, 1, [(token, form, 1) for token, form in tokens if token is not None], null_share)
 
     def correct(self, step: Step, logits: Any) -> None:
         if not (offers := step.once(self.offers)):
@@ -171,10 +170,10 @@ class Recall(Method):
             for token, weight in offer.weights.items()
         ]
         owners, tokens, log_weights = zip(*rows, strict=True)
-        odds, says, floors = zip(*(offer[:3] for offer in offers.values()), strict=True)
+        odds, exponents, null_shares = zip(*(offer[:3] for offer in offers.values()), strict=True)
         whole = (np.array(values, np.int64) for values in (list(offers), owners, tokens))
         own = np.ones(len(offers)) if step.strengths is None else step.strengths[step.kept][list(offers)]
-        fractional = log_weights, odds, says, floors, step.memory.strength * own
+        fractional = log_weights, odds, exponents, null_shares, step.table.strength * own
         arrays = Offers(*whole, *(np.array(values, np.float32) for values in fractional))
         if isinstance(logits, np.ndarray):
             mix_logits(logits, *arrays)
@@ -188,8 +187,10 @@ def _question(text: bytes, passages: PassageReader) -> Question:
     return Question(text.decode(errors="replace"), passages.analyzer)
 
 
-def _offer(odds: float, say: float, choices: list[tuple[int, Excerpt, float]], floor: float = 0) -> Offer | None:
-    offer = Offer(odds, say, floor, {}, {})
+def _offer(
+    odds: float, model_exponent: float, choices: list[tuple[int, Excerpt, float]], null_share: float = 0
+) -> Offer | None:
+    offer = Offer(odds, model_exponent, null_share, {}, {})
     for token, excerpt, weight in sorted(choices, key=lambda choice: choice[2]):
         if weight > 0:
             offer.weights[token], offer.excerpts[token] = offer.weights.get(token, 0) + weight, excerpt

@@ -50,7 +50,7 @@ class Sentence:
         return self.text.rstrip(" \n*").endswith(("?", "？"))  # noqa: RUF001
 
 
-class Fit(NamedTuple):
+class BestSentences(NamedTuple):
     """The best sentences, a row of features for each, and each content word's share of the question."""
 
     sentences: list[Sentence]
@@ -82,7 +82,7 @@ def _best_passages(
     return sorted(found, key=lambda each: -each[0])[:_PASSAGES]
 
 
-def best_sentences(reader: PassageReader, question: Question, hidden: int | None = None) -> Fit | None:
+def best_sentences(reader: PassageReader, question: Question, hidden: int | None = None) -> BestSentences | None:
     """Acts as if the table lacked the passage that is `hidden`."""
     keys, unseen = question.keys.tolist(), np.array([] if hidden is None else [hidden], np.int64)
     terms = reader.index.terms(keys)
@@ -115,7 +115,7 @@ def best_sentences(reader: PassageReader, question: Question, hidden: int | None
     shared = np.tile([total / highest / 4, math.log(len(weights)), margin, lead], (len(best), 1))
     relative = merits[best] - merits[best[0]], overlaps[best, 0] * total / highest / 4
     features = np.column_stack([overlaps[best], *relative, shared])
-    return Fit([sentences[place] for place in best], features, shares, np.array(are_relevant)[best])
+    return BestSentences([sentences[place] for place in best], features, shares, np.array(are_relevant)[best])
 
 
 def _overlaps(

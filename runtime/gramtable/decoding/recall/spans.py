@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gramtable.decoding.recall.grammar import FIRST_FUNCTION_KIND, Asks, Kind, kind_of
-from gramtable.decoding.recall.sentences import Fit, Question, Sentence
+from gramtable.decoding.recall.sentences import BestSentences, Question, Sentence
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.words import WORD
 
@@ -61,7 +61,7 @@ def _gap(text: str) -> Gap:
     return Gap.CLOSING if text[0] in ')]"”`' else Gap.STOP
 
 
-def spans_of(question: Question, fit: Fit) -> Spans:
+def spans_of(question: Question, fit: BestSentences) -> Spans:
     words = words_of(fit.sentences)
     _, _, kinds, gaps, owners = words
     keys = [key for sentence in fit.sentences for key in sentence.keys]

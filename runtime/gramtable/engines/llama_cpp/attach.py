@@ -1,9 +1,8 @@
-"""Puts a memory into each batch that a `Llama` decodes, and gives it a drafter."""
+"""Puts a table into each batch that a `Llama` decodes, and gives it a drafter."""
 
 import ctypes
 import functools
 import time
-import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
@@ -11,30 +10,26 @@ from typing import Any
 import llama_cpp
 import numpy as np
 
+from gramtable.decoding.calibrations import calibrated_table, how_to_calibrate, warn_uncalibrated
 from gramtable.decoding.contexts import contexts_at
 from gramtable.decoding.drafter import MOST_DRAFTED, Drafter, Drafts
-from gramtable.decoding.logit_memory import default_methods, logit_memory
-from gramtable.decoding.memory import Memory, checked_strength
 from gramtable.decoding.pacing import Pacer
-from gramtable.engines.attachment import Attachment, as_list, no_table, overridden
+from gramtable.decoding.step import CalibratedTable
+from gramtable.engines.attachment import Attachment, overridden
 from gramtable.engines.llama_cpp.identity import calibration_for, check_vocabulary
-from gramtable.phrases.table import Table
-from gramtable.storage.handle import reader_of
+from gramtable.methods import Access, as_list, chosen_methods
+from gramtable.phrases.reader import PhraseReader
 from gramtable_schemas.arrays import Array
 from gramtable_schemas.errors import Error
 
-_METHODS = ("continuations", "recall", "drafting", "back_off")
 _COST, _COST_ON_CPU = (0.1, 0.02), (0, 0.25)  # estimates of what a draft adds to a step, and each of its tokens
 
 
-def attach_to_llama(llama: Any, table: Table | None, methods: Any, strength: float, prefetch: Any) -> Attachment:
+def attach_to_llama(
+    llama: Any, reader: PhraseReader, methods: Any, strength: float, prefetch: Any = "known"
+) -> Attachment:
     """Does what `gramtable.attach` does."""
-    if not isinstance(table, Table):
-        raise no_table(table)
-    reader, strength = reader_of(table), checked_strength(strength)
-    names = default_methods(reader) if methods is None else as_list(methods)
-    if any(name not in _METHODS for name in names) or not set(names) - {"back_off"}:
-        raise Error(f"llama.cpp shows no hidden states, so its methods are {', '.join(_METHODS)}, not {methods!r}.")
+    names = chosen_methods(methods, Access.DRAFTS, bool(reader.passages))
     if any(kind not in ("known", "none") for kind in as_list(prefetch)):
         raise Error(f"With llama.cpp, prefetch is 'known' or None, not {prefetch!r}.")
     if llama.context_params.embeddings:
@@ -42,17 +37,13 @@ def attach_to_llama(llama: Any, table: Table | None, methods: Any, strength: flo
     check_vocabulary(llama, reader)
     calibration = calibration_for(llama, reader.generation.calibrations())
     if calibration is None and "continuations" in names:
-        warnings.warn(
-            f"{reader.path} is not calibrated for the model that {llama.model_path} was converted from, so it uses "
-            f"cautious default gates. For the full gain run: gramtable calibrate {reader.path} --model THAT_MODEL",
-            stacklevel=3,
-        )
+        warn_uncalibrated(reader, f"the source of {llama.model_path}", how_to_calibrate(reader, "THAT_MODEL"))
     size = llama.n_vocab()
     stops = [token for token in range(size) if llama_cpp.llama_vocab_is_eog(llama._model.vocab, token)]
-    memory = logit_memory(table, calibration, size, stops, names, strength)
+    table = calibrated_table(reader, calibration, size, stops, names, strength)
     can_roll_back = not (llama._is_recurrent or llama._is_hybrid)
-    drafter = Drafter(memory) if "drafting" in names and can_roll_back else None
-    return _LlamaAttachment(llama, memory, drafter, "known" in as_list(prefetch))
+    drafter = Drafter(table) if "drafting" in names and can_roll_back else None
+    return _LlamaAttachment(llama, table, drafter, "known" in as_list(prefetch))
 
 
 @functools.lru_cache(MOST_DRAFTED)
@@ -67,8 +58,8 @@ class _LlamaAttachment(Attachment):
     A logits processor would come too late to hide reads, and would be shown a draft's unchecked tokens.
     """
 
-    def __init__(self, llama: Any, memory: Memory, drafter: Drafter | None, prefetch: bool) -> None:
-        self._memory, self._drafter, self._prefetch = memory, drafter, prefetch
+    def __init__(self, llama: Any, table: CalibratedTable, drafter: Drafter | None, prefetch: bool) -> None:
+        self._table, self._drafter, self._prefetch = table, drafter, prefetch
         is_offloaded = llama_cpp.llama_supports_gpu_offload() and llama.model_params.n_gpu_layers
         self._pacer = Pacer(*_COST if is_offloaded else _COST_ON_CPU)
         self._drafted = 0  # tokens at the end of the next batch
@@ -100,17 +91,17 @@ class _LlamaAttachment(Attachment):
     def _decode_and_correct(self, decode: Callable[[Any], None], batch: Any) -> None:
         llama, own = self._model, batch.batch
         size = own.n_tokens
-        if not self._memory.methods or llama.n_tokens + size > len(llama.input_ids):  # past the context, it refuses
+        if not self._table.methods or llama.n_tokens + size > len(llama.input_ids):  # past the context, it refuses
             return decode(batch)
         tokens, first = llama.input_ids, llama.n_tokens
         tokens[first : first + size] = own.token[:size]  # as `eval` is about to
         contexts = (
             tokens[None, : first + 1] if size == 1 else contexts_at(tokens, first + np.flatnonzero(own.logits[:size]))
         )
-        step = self._memory.begin(contexts, prefetch=self._prefetch)
+        step = self._table.begin(contexts, prefetch=self._prefetch)
         decode(batch)
         address = ctypes.addressof(llama._ctx.get_logits().contents)
-        return step.apply(_logits_at(address, len(contexts), self._memory.vocab_size))
+        return step.apply(_logits_at(address, len(contexts), self._table.vocab_size))
 
     def _generate(self, drafter: Drafter, generate: Callable[..., Any], *args: Any, **options: Any) -> Any:
         """Drafts unless the caller has processors, which would be shown a draft's unchecked tokens.

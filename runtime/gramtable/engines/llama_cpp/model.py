@@ -4,7 +4,7 @@ import argparse
 import inspect
 import json
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,10 @@ import llama_cpp
 from llama_cpp.llama_chat_format import Jinja2ChatFormatter
 
 from gramtable.answering.messages import Message
+from gramtable.engines.attachment import Attachment
+from gramtable.engines.llama_cpp.attach import attach_to_llama
 from gramtable.engines.sampling import Sampling
+from gramtable.phrases.reader import PhraseReader
 from gramtable.pretrained.loading import load_pretrained
 from gramtable_schemas.errors import Error
 
@@ -48,35 +51,36 @@ def _value(text: str) -> Any:
 
 class LlamaModel:
     def __init__(self, llama: Any) -> None:
-        self.model, self.context, vocab = llama, llama.n_ctx(), llama._model.vocab
+        self._llama, self.context, vocab = llama, llama.n_ctx(), llama._model.vocab
         special = (token for token in range(llama.n_vocab()) if llama_cpp.llama_vocab_is_control(vocab, token))
         self.special_tokens = [text for text in map(self._spelling, special) if len(text) > 1]
         template, ends = llama.metadata.get("tokenizer.chat_template"), (llama.token_eos(), llama.token_bos())
         self._formatter = template and Jinja2ChatFormatter(template, *map(self._spelling, ends))
 
     def _spelling(self, token: int) -> str:
-        return str(self.model._model.token_get_text(token)) if token >= 0 else ""
+        return str(self._llama._model.token_get_text(token)) if token >= 0 else ""
 
     def tokens_of(self, prompt: str | list[Message]) -> list[int]:
         if isinstance(prompt, str):
-            return list(self.model.tokenize(prompt.encode(), special=True))
+            return list(self._llama.tokenize(prompt.encode(), special=True))
         if not self._formatter:
             raise Error("This GGUF has no chat template. Give an instruct model as --model.")
-        return list(self.model.tokenize(self._formatter(messages=prompt).prompt.encode(), add_bos=False, special=True))
+        return list(self._llama.tokenize(self._formatter(messages=prompt).prompt.encode(), add_bos=False, special=True))
 
     def text_of(self, tokens: list[int]) -> str:
-        return str(self.model.detokenize(tokens).decode(errors="replace"))
+        return str(self._llama.detokenize(tokens).decode(errors="replace"))
 
-    def follow(self, table: object) -> None:
-        """Does nothing: llama.cpp reads each passage, because its saved states are tied to its build."""
+    def attach(self, reader: PhraseReader, methods: Collection[str] | None, strength: float) -> Attachment:
+        return attach_to_llama(self._llama, reader, methods, strength)
 
     def generate(
         self, prompt: list[int], most: int, sampling: Sampling, emit: Callable[[int], None], passage: object
     ) -> None:
-        self.model.set_seed(random.randrange(_SEEDS) if sampling.seed is None else sampling.seed % _SEEDS)
+        """Reads each passage, because llama.cpp's saved states are tied to its build."""
+        self._llama.set_seed(random.randrange(_SEEDS) if sampling.seed is None else sampling.seed % _SEEDS)
         options = {"temp": sampling.temperature, "top_p": sampling.top_p, "top_k": sampling.top_k, "min_p": 0}
-        with closing(self.model.generate(prompt, repeat_penalty=1, **options)) as tokens:
+        with closing(self._llama.generate(prompt, repeat_penalty=1, **options)) as tokens:
             for token, _ in zip(tokens, range(most), strict=False):
-                if llama_cpp.llama_vocab_is_eog(self.model._model.vocab, token):
+                if llama_cpp.llama_vocab_is_eog(self._llama._model.vocab, token):
                     return
                 emit(token)

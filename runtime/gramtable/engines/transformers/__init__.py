@@ -1,1 +1,1 @@
-"""Attaches a memory to a transformers model. It needs the [model] extra."""
+"""Attaches a table to a transformers model. It needs the [model] extra."""

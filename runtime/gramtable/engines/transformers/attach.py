@@ -1,84 +1,86 @@
-"""Puts together a memory and its methods for a model, and refuses what can't work."""
+"""Puts together a table's methods for a model, and refuses what can't work."""
 
-import warnings
-from collections.abc import Collection, Mapping
-from functools import partial
+from collections.abc import Callable, Collection
 from typing import Any
 
-from gramtable.decoding.memory import WHOLE, Memory, View, checked_strength
-from gramtable.engines.attachment import Attachment, no_table
+from gramtable.decoding.calibrations import calibrated_table, how_to_calibrate, warn_uncalibrated
+from gramtable.decoding.step import WHOLE, CalibratedTable, Method, View
+from gramtable.engines.attachment import Attachment
 from gramtable.engines.transformers.architecture import checked_layer, stop_tokens_of, vocab_size_of
 from gramtable.engines.transformers.attachment import ModelAttachment
+from gramtable.engines.transformers.drafting import Drafting
 from gramtable.engines.transformers.guessing import Guessing
 from gramtable.engines.transformers.hooks import Hooks
 from gramtable.engines.transformers.identity import calibration_for
-from gramtable.engines.transformers.methods import BACK_OFF, methods_for, settings_by_name
+from gramtable.engines.transformers.ngm import NGMInjection
 from gramtable.engines.transformers.prefetch import Prefetch
 from gramtable.engines.transformers.setup import Setup
+from gramtable.engines.transformers.vectors import TFEngramInjection, Vectors
 from gramtable.engines.transformers.vocabulary import check_tokenizer
-from gramtable.phrases.table import Table
-from gramtable.storage.handle import reader_of
-from gramtable_schemas.arrays import Array
+from gramtable.methods import METHODS, Access, chosen_methods
+from gramtable.phrases.reader import PhraseReader
+from gramtable_schemas.calibration import Calibration
+from gramtable_schemas.errors import Error
+
+# Those that need more than logits.
+_HOOKING: dict[str, Callable[[Setup, CalibratedTable], Method]] = {
+    "ngm": lambda setup, _: NGMInjection(setup),
+    "tf_engram": TFEngramInjection,
+    "vectors": Vectors,
+    "drafting": Drafting,
+}
 
 
-def attach_methods(
+def attach_to_model(
     model: Any,
-    table: Table | None,
-    tokenizer: Any,
+    reader: PhraseReader | None,
     methods: Any,
-    layer: int | None,
-    prefetch: Prefetch,
     strength: float,
+    tokenizer: Any = None,
+    layer: int | None = None,
+    prefetch: Prefetch = Prefetch(),  # noqa: B008
 ) -> Attachment:
     """Does what `gramtable.attach` does."""
-    settings = settings_by_name(default_methods(table) if methods is None else methods)
-    layer, strength = checked_layer(model, layer, "layer"), checked_strength(strength)
-    if table is None:
-        return ModelAttachment(
-            model, Hooks(model, None, methods_for(Setup(model, settings, layer, None, strength)), False)
-        )
-    if not isinstance(table, Table):
-        raise no_table(table)
-    reader = reader_of(table)
+    settings = chosen_methods(methods, Access.HIDDEN_STATES, bool(reader and reader.passages))
+    layer = checked_layer(model, layer, "layer")
+    if reader is None:
+        if settings.keys() - {"ngm", "back_off"}:
+            raise Error("gramtable.attach takes a table from gramtable.open. Only NGM needs none.")
+        return ModelAttachment(model, Hooks(model, None, [NGMInjection(Setup(model, settings, None, strength))]))
     check_tokenizer(model, reader, tokenizer)
     calibration = calibration_for(model, reader.generation.calibrations())
-    memory = memory_for(model, table, calibration.arrays if calibration else {}, settings, strength=strength)
-    chosen = methods_for(setup := Setup(model, settings, layer, memory, strength))
-    if any(method.reads_table for method in chosen):
-        if calibration is None and settings.keys() != {"recall"}:
-            warnings.warn(
-                f"{reader.path} is not calibrated for this model, so it uses cautious default gates and no vectors. "
-                + setup.how_to_calibrate(),
-                stacklevel=3,
-            )
-        if prefetch.guess:
-            chosen.append(Guessing(model, prefetch, calibration, chosen))
-    return ModelAttachment(model, Hooks(model, memory, chosen, prefetch.known))
+    table = calibrated_for(model, reader, calibration, settings, strength)
+    hooking = _hooking(Setup(model, settings, layer, strength), table)
+    if table.methods and not calibration and settings.keys() != {"recall"}:
+        warn_uncalibrated(reader, "this model", how_to_calibrate(reader, model.name_or_path))
+    if table.methods and prefetch.guess:
+        hooking.append(guessing := Guessing(model, prefetch, calibration, hooking))
+        table.methods.append(guessing)
+    return ModelAttachment(model, Hooks(model, table, hooking, prefetch.known))
 
 
 def attach_view(
-    model: Any, table: Table, arrays: Mapping[str, Array], methods: Collection[str], view: View = WHOLE
+    model: Any, reader: PhraseReader, calibration: Calibration, methods: Any, view: View = WHOLE
 ) -> Attachment:
-    """Attaches a part of a table, with arrays that were fitted to that part, for an evaluation."""
-    settings = settings_by_name(methods)
-    memory = memory_for(model, table, arrays, settings, view)
-    return ModelAttachment(model, Hooks(model, memory, methods_for(Setup(model, settings, None, memory)), True))
+    """Attaches a part of a table, with a calibration that was fitted to that part, for an evaluation."""
+    settings = chosen_methods(methods, Access.HIDDEN_STATES, bool(reader.passages))
+    table = calibrated_for(model, reader, calibration, settings, view=view)
+    return ModelAttachment(model, Hooks(model, table, _hooking(Setup(model, settings), table)))
 
 
-def default_methods(table: Table | None) -> tuple[str, ...]:
-    has_passages = isinstance(table, Table) and reader_of(table).passages is not None
-    return "continuations", "vectors", BACK_OFF, *("recall",) * has_passages
-
-
-def memory_for(
+def calibrated_for(
     model: Any,
-    table: Table,
-    arrays: Mapping[str, Array],
-    names: Collection[str],
-    view: View = WHOLE,
+    reader: PhraseReader,
+    calibration: Calibration | None,
+    methods: Collection[str],
     strength: float = 1.0,
-) -> Memory:
-    vocab_size, stops = vocab_size_of(model), stop_tokens_of(model)
-    return Memory(
-        partial(reader_of, table), arrays, vocab_size, stops, back_off=BACK_OFF in names, strength=strength, view=view
-    )
+    view: View = WHOLE,
+) -> CalibratedTable:
+    return calibrated_table(reader, calibration, vocab_size_of(model), stop_tokens_of(model), methods, strength, view)
+
+
+def _hooking(setup: Setup, table: CalibratedTable) -> list[Method]:
+    """Makes the methods that hook into the model, and has each step run those that read the table."""
+    methods = [_HOOKING[name](setup, table) for name in METHODS if name in _HOOKING and name in setup.settings]
+    table.methods += [method for method in methods if method.reads_table]
+    return methods

@@ -1,4 +1,4 @@
-"""Puts a memory into a model's forward pass, and takes it out again."""
+"""Puts a table into a model's forward pass, and takes it out again."""
 
 import functools
 import inspect

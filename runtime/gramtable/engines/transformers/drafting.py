@@ -11,7 +11,7 @@ from transformers.generation.candidate_generator import CandidateGenerator
 
 from gramtable.decoding.drafter import MOST_DRAFTED, Drafter, Drafts
 from gramtable.decoding.pacing import Pacer
-from gramtable.decoding.step import Method
+from gramtable.decoding.step import CalibratedTable, Method
 from gramtable.engines.attachment import overridden
 from gramtable.engines.transformers.architecture import device_of
 from gramtable.engines.transformers.hooks import Hooks
@@ -42,12 +42,8 @@ class _Candidates(CandidateGenerator):  # type: ignore[misc]
     num_drafting_tokens = MOST_DRAFTED
 
     def __init__(self, drafter: Drafter, pacer: Pacer, max_length: int, is_timed: bool) -> None:
-        self._drafts, self._pacer, self._max_length, self._is_timed = (
-            Drafts(drafter, pacer),
-            pacer,
-            max_length,
-            is_timed,
-        )
+        self._drafts, self._pacer = Drafts(drafter, pacer), pacer
+        self._max_length, self._is_timed = max_length, is_timed
         self._steps, self._drafted, self._started = 0, 0, 0.0
 
     def get_candidates(self, input_ids: torch.Tensor, **_: Any) -> tuple[torch.Tensor, None]:
@@ -79,13 +75,13 @@ class Drafting(Method):
 
     reads_table = False
 
-    def __init__(self, setup: Setup) -> None:
-        self._model, self._memory, self._call = setup.model, setup.memory, threading.local()
+    def __init__(self, setup: Setup, table: CalibratedTable) -> None:
+        self._model, self._table, self._call = setup.model, table, threading.local()
         self._is_on_cpu = device_of(setup.model).type == "cpu"
         self._pacer = Pacer(*_COST_ON_CPU if self._is_on_cpu else _COST)
 
     def hook_into(self, hooks: Hooks) -> None:
-        model, call, drafter = self._model, self._call, Drafter(self._memory)
+        model, call, drafter = self._model, self._call, Drafter(self._table)
         bare_generate, bare_candidates = model.generate, model._get_candidate_generator
         bare_inputs = model.prepare_inputs_for_generation
 

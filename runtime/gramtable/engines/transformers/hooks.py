@@ -1,4 +1,4 @@
-"""Runs a memory's step inside a model's forward pass, and gives the methods their places in it."""
+"""Runs a table's step inside a model's forward pass, and gives the methods their places in it."""
 
 import functools
 import threading
@@ -10,8 +10,7 @@ import numpy as np
 import torch
 
 from gramtable.decoding.contexts import contexts_at
-from gramtable.decoding.memory import Memory
-from gramtable.decoding.step import EVERY_POSITION, Method, Step
+from gramtable.decoding.step import EVERY_POSITION, CalibratedTable, Method, Step
 from gramtable.engines.attachment import overridden
 from gramtable.engines.transformers.architecture import hidden_of, layers_of
 from gramtable_schemas.arrays import Array
@@ -67,11 +66,11 @@ class _Thread(threading.local):
 class Hooks:
     """The index's pages are asked for at the start of a pass, and the records halfway to where they are needed."""
 
-    def __init__(self, model: Any, memory: Memory | None, methods: Sequence[Method], prefetch: bool) -> None:
+    def __init__(
+        self, model: Any, table: CalibratedTable | None, methods: Sequence[Method], prefetch: bool = True
+    ) -> None:
         self._model, self._methods, self._prefetch, self._thread = model, methods, prefetch, _Thread()
-        if memory:
-            memory.methods += [method for method in methods if method.reads_table]
-        self._memory = memory if memory and memory.methods else None
+        self._table = table if table and table.methods else None
 
     def __reduce__(self) -> str:
         raise Error("A model can't be copied or pickled while a table is attached. Detach it first.")
@@ -83,11 +82,11 @@ class Hooks:
         for method in self._methods:
             self._is_reading = method.reads_table
             method.hook_into(self)
-        if self._memory and self._prefetch and self._layers:
+        if self._table and self._prefetch and self._layers:
             self._wrap(self._layers[(self._first_need + 1) // 2], self._prefetching)
 
     def enter(self, change: AbstractContextManager[Any]) -> None:
-        """Keeps a change to the model for as long as the memory is attached."""
+        """Keeps a change to the model for as long as the table is attached."""
         self._changes.enter_context(change)
 
     def _wrap(self, module: Any, wrapper: Callable[..., Any]) -> None:
@@ -118,12 +117,12 @@ class Hooks:
 
     def begin(self, positions: Positions) -> None:
         self._thread.forward = forward = ForwardPass(positions)
-        if not self._memory:
+        if not self._table:
             return
         if self._needs_every_position:
-            forward.step = self._memory.begin(positions.contexts(), positions.kept, prefetch=False)
+            forward.step = self._table.begin(positions.contexts(), positions.kept, prefetch=False)
         else:
-            forward.step = self._memory.begin(positions.contexts(positions.kept), prefetch=False)
+            forward.step = self._table.begin(positions.contexts(positions.kept), prefetch=False)
         if self._prefetch:
             forward.step.prefetch_index()
 
@@ -142,9 +141,9 @@ class Hooks:
 
     def finish(self, logits: torch.Tensor) -> None:
         """Corrects the logits in place: for a batch, a copy would cost more than all the rest."""
-        if not (self._memory and (forward := self._thread.forward)):
+        if not (self._table and (forward := self._thread.forward)):
             return
-        if (missing := self._memory.vocab_size - logits.shape[-1]) > 0:  # the model has cut its head's padding off
+        if (missing := self._table.vocab_size - logits.shape[-1]) > 0:  # the model has cut its head's padding off
             forward.step.apply(whole := torch.nn.functional.pad(logits, (0, missing), value=-torch.inf))
             logits.copy_(whole[..., :-missing])
         else:

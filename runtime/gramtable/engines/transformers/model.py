@@ -1,18 +1,21 @@
 """A Hugging Face model, as the server runs it."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import torch
 
 from gramtable.answering.messages import Message
+from gramtable.engines.attachment import Attachment
 from gramtable.engines.sampling import Sampling
 from gramtable.engines.transformers.architecture import stop_tokens_of
+from gramtable.engines.transformers.attach import attach_to_model
 from gramtable.engines.transformers.states import PassageStates
-from gramtable.phrases.table import Table
+from gramtable.phrases.reader import PhraseReader
 from gramtable.pretrained.loading import auto_tokenizer
 from gramtable.pretrained.models import check_chat_template, context_length
+from gramtable.pretrained.tokenizer import special_texts
 from gramtable.retrieval.passages import Passage
 
 _LONGEST_CONTEXT = 1 << 20
@@ -38,8 +41,7 @@ class TransformersModel:
         self._states = PassageStates(model, state_cache)
         self.model, self.context, self._lock = model, context_length(model, _LONGEST_CONTEXT), threading.Lock()
         self._tokenizer = auto_tokenizer(model.name_or_path)
-        added = self._tokenizer.added_tokens_decoder.values()
-        self.special_tokens = [token.content for token in added if token.special and len(token.content) > 1]
+        self.special_tokens = special_texts(self._tokenizer.added_tokens_decoder)
 
     def tokens_of(self, prompt: str | list[Message]) -> list[int]:
         is_text = isinstance(prompt, str)
@@ -53,8 +55,10 @@ class TransformersModel:
         with self._lock:
             return str(self._tokenizer.decode(tokens, skip_special_tokens=True))
 
-    def follow(self, table: Table) -> None:
-        self._states.follow(table)
+    def attach(self, reader: PhraseReader, methods: Collection[str] | None, strength: float) -> Attachment:
+        """Also turns to the table's stored states, if it can use them."""
+        self._states.follow(reader)
+        return attach_to_model(self.model, reader, methods, strength)
 
     def generate(
         self, prompt: list[int], most: int, sampling: Sampling, emit: Callable[[int], None], passage: Passage | None

@@ -3,8 +3,9 @@
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from gramtable.engines.attachment import as_list
 from gramtable.engines.transformers.architecture import checked_layer, layers_of
+from gramtable.methods import as_list
+from gramtable.storage.sizes import check_count
 from gramtable_schemas.errors import Error
 
 _GUESSES = ("continuations", "early_exit", "calibrated_exit")
@@ -12,10 +13,10 @@ _KINDS = ("known", *_GUESSES, "none")
 
 
 class Prefetch(NamedTuple):
-    known: bool
-    guess: str | None
-    exit_layer: int | None
-    top_k: int
+    known: bool = True
+    guess: str | None = None
+    exit_layer: int | None = None
+    top_k: int = 1
 
 
 def prefetch_of(model: Any, prefetch: str | Collection[str] | None, exit_layer: int | None, top_k: int) -> Prefetch:
@@ -25,8 +26,7 @@ def prefetch_of(model: Any, prefetch: str | Collection[str] | None, exit_layer: 
     guesses = [kind for kind in _GUESSES if kind in kinds]
     if len(guesses) > 1:
         raise Error(f"prefetch takes only one way to guess the next token, not {' and '.join(guesses)}.")
-    if not isinstance(top_k, int) or top_k < 1:
-        raise Error(f"top_k must be a whole number above 0, not {top_k!r}.")
+    check_count("top_k", top_k)
     if guesses and not layers_of(model):
         raise Error(
             f"Found no list of layers in {type(model).__name__}, so it can't guess ahead. Use prefetch='known'."

@@ -1,37 +1,21 @@
-"""What a method is made from: the model, the memory, and the arguments of `attach`."""
+"""What a method is made from: the model, and the arguments of `attach`."""
 
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from gramtable.decoding.memory import Memory
-from gramtable.engines.attachment import as_list, no_table
 from gramtable.engines.transformers.architecture import checked_layer, layers_of
-from gramtable.methods import NGM, TFEngram
+from gramtable.methods import NGM, TFEngram, as_list
 from gramtable_schemas.errors import Error
-from gramtable_schemas.held_out import how_to_give_text
 
 
 @dataclass(frozen=True)
 class Setup:
     model: Any
     settings: Mapping[str, Any]  # by the name of each chosen method; None for one that has none
-    layer: int | None  # after which "vectors" are added
-    _memory: Memory | None
+    layer: int | None = None  # after which "vectors" are added
     strength: float = 1.0
-
-    @property
-    def memory(self) -> Memory:
-        if self._memory is None:
-            raise no_table(None)
-        return self._memory
-
-    def how_to_calibrate(self) -> str:
-        reader, name = self.memory.reader, self.model.name_or_path or "MODEL"
-        if "held_out" not in reader.manifest.files:
-            return f"It has no held-out text. {how_to_give_text(reader.path)} --model {name}"
-        return f"Run: gramtable calibrate {reader.path} --model {name}"
 
     def injection_layers(self, settings: NGM | TFEngram) -> list[int]:
         """Checks an injection's settings against the model, and returns its layers."""

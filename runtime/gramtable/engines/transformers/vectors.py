@@ -3,8 +3,8 @@
 import numpy as np
 import torch
 
-from gramtable.decoding.memory import WHOLE, Memory
-from gramtable.decoding.step import Method, Step
+from gramtable.decoding.calibrations import how_to_calibrate
+from gramtable.decoding.step import WHOLE, CalibratedTable, Method, Step
 from gramtable.decoding.vectors import (
     Rows,
     all_slots,
@@ -30,8 +30,8 @@ class VectorMap:
     The arithmetic is done by position, so that it is the same whichever tier a row came from.
     """
 
-    def __init__(self, setup: Setup, affine: Array, weighted: bool = False) -> None:
-        reader, device = setup.memory.reader, device_of(setup.model.get_output_embeddings())
+    def __init__(self, setup: Setup, table: CalibratedTable, affine: Array, weighted: bool = False) -> None:
+        reader, device = table.reader, device_of(setup.model.get_output_embeddings())
         if reader.vector_store is None or reader.manifest.rows is None or len(affine) != reader.dim + 1:
             raise damaged(reader.path, "its calibration is for other vectors than it has")
         self._store, self._format, self._device = reader.vector_store, reader.manifest.rows, device
@@ -39,17 +39,17 @@ class VectorMap:
         on_device = torch.from_numpy(affine).to(device)
         self._linear, self._constant = on_device[:-1], on_device[-1]
         self._has_tier = reader.resources.gpu_bytes > 0
-        self._is_at_once = reader.is_pinned_whole and setup.memory.view is WHOLE and not (weighted or self._has_tier)
-        self._tier(setup.memory)  # now, so that no step waits for it to be filled
+        self._is_at_once = reader.is_pinned_whole and table.view is WHOLE and not (weighted or self._has_tier)
+        self._tier(table)  # now, so that no step waits for it to be filled
 
-    def _tier(self, memory: Memory) -> DeviceTier | None:
+    def _tier(self, table: CalibratedTable) -> DeviceTier | None:
         """Returns the device's tier. The table holds it, so that closing the table frees the device."""
-        return device_tier(memory.reader, self._store, self._device, len(self._store)) if self._has_tier else None
+        return device_tier(table.reader, self._store, self._device, len(self._store)) if self._has_tier else None
 
     def addresses(self, step: Step) -> tuple[RowStore, Array]:
         """Locates each context's longest match's row, or gives -1 if it has none or the device holds it."""
         slots = longest_slots(step)
-        if tier := self._tier(step.memory):
+        if tier := self._tier(step.table):
             slots[~np.isin(slots, tier.locate(sorted(set(slots.tolist()) - {-1})).absent)] = -1
         return self._store, locate_rows(self._store, slots).addresses
 
@@ -57,12 +57,12 @@ class VectorMap:
         if self._is_at_once:
             return []
         _, located = step.once(self._locate)
-        return located.location.blocks if isinstance(located, Wanted) else located.numbers.tolist()
+        return located.placement.blocks if isinstance(located, Wanted) else located.numbers.tolist()
 
     def _locate(self, step: Step) -> tuple[Array, Rows | Wanted]:
         slots = self._slots(step)
         flat = slots if slots.ndim == 1 else slots.reshape(-1)
-        tier = self._tier(step.memory)
+        tier = self._tier(step.table)
         return slots, tier.locate(sorted(set(flat.tolist()) - {-1})) if tier else locate_rows(self._store, flat)
 
     def mapped(self, step: Step) -> torch.Tensor | None:
@@ -85,7 +85,7 @@ class VectorMap:
     def _rows(self, step: Step, slots: Array, located: Rows | Wanted) -> torch.Tensor:
         if isinstance(located, Rows):
             return upload(read_rows(step, self._store, located), self._device)
-        tier = self._tier(step.memory)
+        tier = self._tier(step.table)
         assert tier
         rows, order = tier.gather(located, step)
         places = dict(zip(order, range(len(order)), strict=True))
@@ -100,24 +100,24 @@ class VectorMethod(Method):
         return self.vector_map.blocks(step) if self.vector_map else []
 
 
-def _require_vectors(setup: Setup) -> None:
-    reader = setup.memory.reader
+def _require_vectors(setup: Setup, table: CalibratedTable) -> None:
+    reader = table.reader
     if not reader.dim:
         raise Error(f"{reader.path} has no vectors. Build it with embed.max_vectors above 0, or use continuations.")
-    if not setup.memory.arrays:
+    if not table.arrays:
         problem = f"{reader.path} is not calibrated for this model, which its vectors need."
-        raise Error(f"{problem} {setup.how_to_calibrate()}")
+        raise Error(f"{problem} {how_to_calibrate(reader, setup.model.name_or_path)}")
 
 
 class Vectors(VectorMethod):
     """Adds the longest match's projected vector. It reads none if calibration has found no use for them."""
 
-    def __init__(self, setup: Setup) -> None:
-        arrays, has_continuations = setup.memory.arrays, "continuations" in setup.settings
+    def __init__(self, setup: Setup, table: CalibratedTable) -> None:
+        arrays, has_continuations = table.arrays, "continuations" in setup.settings
         if not has_continuations:
-            _require_vectors(setup)
+            _require_vectors(setup, table)
         strength = arrays["strengths"][int(has_continuations)] if "projection" in arrays else 0
-        self.vector_map = VectorMap(setup, strength * arrays["projection"]) if strength else None
+        self.vector_map = VectorMap(setup, table, strength * arrays["projection"]) if strength else None
         self._layer = setup.layer
 
     def hook_into(self, hooks: Hooks) -> None:
@@ -139,13 +139,13 @@ class TFEngramInjection(VectorMethod):
 
     vector_map: VectorMap
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: Setup, table: CalibratedTable) -> None:
         settings = setup.settings["tf_engram"]
         self._layers, self._strength = setup.injection_layers(settings), settings.strength
         if settings.selection not in ("longest", "weighted"):
             raise Error(f"TFEngram's selection is 'longest' or 'weighted', not {settings.selection!r}.")
-        _require_vectors(setup)
-        self.vector_map = VectorMap(setup, setup.memory.arrays["embedding_map"], settings.selection == "weighted")
+        _require_vectors(setup, table)
+        self.vector_map = VectorMap(setup, table, table.arrays["embedding_map"], settings.selection == "weighted")
 
     def hook_into(self, hooks: Hooks) -> None:
         for layer in self._layers:

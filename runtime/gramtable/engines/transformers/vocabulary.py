@@ -17,19 +17,22 @@ from gramtable_schemas.errors import Error
 
 
 def check_tokenizer(model: Any, reader: PhraseReader, tokenizer: Any = None) -> None:
-    """Refuses a model that reads text as other IDs than the table does. Added tokens may differ."""
+    """Compares the table's tokenizer with the given one, or else with the one that the model's name leads to."""
     name = model.name_or_path or type(model).__name__
-    ours = plain_tokenizer(reader.tokenizer_json())
-    refusal = Error(
-        f"The model '{name}' has another tokenizer than '{reader.tokenizer.model}', for which {reader.path} was built. "
-        f"Use a model with that tokenizer, or build a table with --set model={name}."
-    )
-    if vocab_size_of(model) <= max(ordinary_tokens(ours).values()):
-        raise refusal
     if type(tokenizer).__name__ == "MistralCommonBackend":  # it has no tokenizer.json, and its model has
         tokenizer = load_tokenizer(tokenizer.name_or_path or name)
-    if not is_same_tokenizer(ours, _named_tokenizer(model) if tokenizer is None else plain_backend(tokenizer, name)):
-        raise refusal
+    theirs = _named_tokenizer(model) if tokenizer is None else plain_backend(tokenizer, name)
+    check_same_tokenizer(reader, theirs, name, vocab_size_of(model))
+
+
+def check_same_tokenizer(reader: PhraseReader, theirs: Tokenizer, name: str, vocab_size: int) -> None:
+    """Refuses a model that reads text as other IDs than the table does. Added tokens may differ."""
+    ours = plain_tokenizer(reader.tokenizer_json())
+    if vocab_size <= max(ordinary_tokens(ours).values()) or not is_same_tokenizer(ours, theirs):
+        raise Error(
+            f"The model '{name}' has another tokenizer than '{reader.tokenizer.model}', for which {reader.path} was "
+            f"built. Use a model with that tokenizer, or build a table with --set model={name}."
+        )
 
 
 def _named_tokenizer(model: Any) -> Tokenizer:

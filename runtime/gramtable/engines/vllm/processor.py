@@ -8,14 +8,15 @@ import numpy as np
 import torch
 from vllm.v1.worker.gpu.sample.logits_processor import LogitsProcessor
 
+from gramtable.decoding.calibrations import added_tokens, calibrated_table, calibration_named
 from gramtable.decoding.contexts import CONTEXT_TOKENS, as_contexts
-from gramtable.decoding.logit_memory import added_tokens, calibration_named, default_methods, logit_memory
+from gramtable.engines.transformers.vocabulary import check_same_tokenizer
 from gramtable.engines.vllm.settings import settings_in, strength_of
-from gramtable.phrases.table import Table
-from gramtable.pretrained.tokenizer import is_same_tokenizer, load_tokenizer, plain_tokenizer
-from gramtable.storage.handle import reader_of
+from gramtable.methods import Access, chosen_methods
+from gramtable.phrases.reader import PhraseReader
+from gramtable.pretrained.tokenizer import load_tokenizer
+from gramtable.storage.reader import Resources
 from gramtable_schemas.arrays import Array
-from gramtable_schemas.errors import Error
 from gramtable_schemas.keys import BOUNDARY
 
 _BASES: Any = (LogitsProcessor,)
@@ -27,8 +28,8 @@ if find_spec("vllm.v1.sample.logits_processor"):
 
 
 @functools.cache
-def _open_once(path: str, dram: int | str) -> Table:
-    return Table(path, dram=dram, gpu=0)
+def _open_once(path: str, dram: int | str) -> PhraseReader:
+    return PhraseReader(path, Resources.parse(dram))
 
 
 class VLLMLogitsProcessor(*_BASES):  # type: ignore[misc]
@@ -36,17 +37,13 @@ class VLLMLogitsProcessor(*_BASES):  # type: ignore[misc]
 
     def __init__(self, vllm_config: Any, requests: Any, _is_pin_memory: bool = False) -> None:
         settings, model = settings_in(vllm_config), vllm_config.model_config
-        reader = reader_of(table := _open_once(settings.table, settings.dram))
-        if not is_same_tokenizer(plain_tokenizer(reader.tokenizer_json()), load_tokenizer(model.tokenizer)):
-            raise Error(
-                f"The model '{model.model}' has another tokenizer than '{reader.tokenizer.model}', for which "
-                f"{reader.path} was built. Use a model with that tokenizer, or build a table for this one."
-            )
-        methods = settings.methods or default_methods(reader)
+        reader = _open_once(settings.table, settings.dram)
+        check_same_tokenizer(reader, load_tokenizer(model.tokenizer), model.model, model.get_vocab_size())
+        methods = chosen_methods(settings.methods or None, Access.LOGITS, bool(reader.passages))
         calibration = calibration_named(settings.model or model.model, reader)
         stops = [token for token, is_special in added_tokens(reader).items() if is_special]
-        self._memory_for = functools.cache(lambda size: logit_memory(table, calibration, size, stops, methods))
-        self._memory_for(model.get_vocab_size())  # now, so that no request waits for it
+        self._for_size = functools.cache(lambda size: calibrated_table(reader, calibration, size, stops, methods))
+        self._for_size(model.get_vocab_size())  # now, so that no request waits for it
         self._requests, self._default_strength = requests, settings.strength
         self._strengths = np.zeros(vllm_config.scheduler_config.max_num_seqs, np.float32)  # by slot
         self._older_rows: dict[int, tuple[float, list[int], list[int]]] = {}
@@ -68,7 +65,7 @@ class VLLMLogitsProcessor(*_BASES):  # type: ignore[misc]
 
     def _correct(self, logits: torch.Tensor, contexts: Array, strengths: Array) -> None:
         contexts[strengths == 0] = BOUNDARY  # nothing matches there, so nothing is read
-        self._memory_for(logits.shape[1]).begin(contexts, prefetch=False, strengths=strengths).apply(logits)
+        self._for_size(logits.shape[1]).begin(contexts, prefetch=False, strengths=strengths).apply(logits)
 
     def _contexts(self, ctx: Any) -> tuple[Array, Array]:
         """Fetches each row's latest tokens in one copy. A draft's are not in the history, but in the rows before."""

@@ -14,31 +14,32 @@ from socket import AF_UNIX, socket
 from tempfile import TemporaryDirectory
 
 from gramtable.engines.upstream import Upstream
-from gramtable.engines.vllm.settings import Settings
+from gramtable.engines.vllm.settings import STRENGTH_FIELD, Settings
 from gramtable.engines.writer import COMPLETIONS, Json, Request, Writer
-from gramtable.phrases.table import Table
+from gramtable.phrases.reader import PhraseReader
 from gramtable_schemas.errors import Error
 
-_STRENGTH = "gramtable_strength"
 _OURS = ("--additional-config", "--logits-processors", "--api-key", "--host", "--port", "--uds", "--served-model-name")
 
 
 class _Vllm(Upstream):
     """Applies the memory where a local model would, and only while it is the table that vLLM's workers have open."""
 
-    table: Table
+    table: PhraseReader
     in_chats: bool
 
     async def _body(self, request: Request) -> Json:
         body = await super()._body(request)
         given = body["vllm_xargs"] if isinstance(body.get("vllm_xargs"), dict) else {}
-        if request.table is self.table and (self.in_chats or request.route == COMPLETIONS or _STRENGTH in given):
+        if request.table is self.table and (self.in_chats or request.route == COMPLETIONS or STRENGTH_FIELD in given):
             return body
-        return body | {"vllm_xargs": given | {_STRENGTH: 0}}
+        return body | {"vllm_xargs": given | {STRENGTH_FIELD: 0}}
 
 
 @contextmanager
-def vllm_upstream(table: Table, settings: Settings, name: str, device: str, options: Sequence[str]) -> Iterator[Writer]:
+def vllm_upstream(
+    table: PhraseReader, settings: Settings, name: str, device: str, options: Sequence[str]
+) -> Iterator[Writer]:
     if not find_spec("vllm"):
         raise Error("vLLM is not installed here. Install it as its own manual says, or give another --engine.")
     if taken := next((option for option in options if option.replace("_", "-").startswith(_OURS)), None):

@@ -3,12 +3,11 @@
 from dataclasses import dataclass, fields
 from typing import Any
 
-from gramtable.decoding.memory import checked_strength
+from gramtable.methods import Access, checked_strength, chosen_methods
 from gramtable_schemas import typed
 from gramtable_schemas.errors import Error
 
-_METHODS = ("continuations", "recall", "back_off")
-_STRENGTH = "gramtable_strength"
+STRENGTH_FIELD = "gramtable_strength"
 
 
 @dataclass(frozen=True)
@@ -21,8 +20,7 @@ class Settings:
 
     def __post_init__(self) -> None:
         checked_strength(self.strength)
-        if not set(self.methods or ()) <= set(_METHODS):
-            raise Error(f"In vLLM the methods are {', '.join(_METHODS)}, not {', '.join(self.methods or ())}.")
+        chosen_methods(self.methods or None, Access.LOGITS)
 
 
 def settings_in(vllm_config: Any) -> Settings:
@@ -40,6 +38,6 @@ def settings_in(vllm_config: Any) -> Settings:
 def strength_of(sampling_params: Any, default: float) -> float:
     """Reads a request's strength. vLLM answers a `ValueError` by refusing that request alone."""
     try:
-        return checked_strength((sampling_params.extra_args or {}).get(_STRENGTH, default))
+        return checked_strength((sampling_params.extra_args or {}).get(STRENGTH_FIELD, default))
     except Error as error:
         raise ValueError(f"gramtable_{error}") from error

@@ -1,4 +1,4 @@
-"""Makes up questions from a corpus's sentences: a number, name or noun phrase is the answer to the words around it."""
+"""Makes cloze questions from sentences: a number, name or noun phrase is the answer to the words around it."""
 
 import random
 from collections.abc import Iterator, Sequence
@@ -14,7 +14,7 @@ _WEIGHTS = {"number": 1.5, "name": 1.3, "phrase": 0.5}  # of each such answer in
 _AUXILIARIES = ("did", "does", "was", "is", "were", "has", "")
 
 
-class Cue(NamedTuple):
+class Cloze(NamedTuple):
     question: str
     answer: list[int]  # its words' keys
 
@@ -25,7 +25,9 @@ class _Choice(NamedTuple):
     stop: int
 
 
-def cue_from(sentence: Sentence, nearby: Sequence[str], strangers: Sequence[str], chance: random.Random) -> Cue | None:
+def cloze_from(
+    sentence: Sentence, nearby: Sequence[str], strangers: Sequence[str], chance: random.Random
+) -> Cloze | None:
     """`nearby` are words of the sentence's passage, and `strangers` stand in for synonyms."""
     words, (_, _, kinds, gaps, _) = sentence.words, words_of([sentence])
     kind_list, gap_list = [*kinds.tolist(), Kind.FUNCTION], gaps.tolist()
@@ -59,7 +61,7 @@ def cue_from(sentence: Sentence, nearby: Sequence[str], strangers: Sequence[str]
             body.insert(chance.randint(0, len(body)), chance.choice(pool))
     body = [word for word in body if word not in words[first:stop] or kind_of(word) >= FIRST_FUNCTION_KIND]
     parts = [*body, *opening] if chance.random() < 0.12 else [*opening, chance.choice(_AUXILIARIES), *body]
-    return Cue(" ".join(parts), sentence.keys[first:stop])
+    return Cloze(" ".join(parts), sentence.keys[first:stop])
 
 
 def _answers(kinds: list[int], gaps: list[int], chance: random.Random) -> Iterator[_Choice]:

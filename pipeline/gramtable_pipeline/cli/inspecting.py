@@ -2,26 +2,26 @@
 
 import argparse
 from contextlib import closing
-from dataclasses import asdict
 from pathlib import Path
-from typing import get_args
 
 import gramtable
+from gramtable.commands.arguments import (
+    Commands,
+    Result,
+    positive,
+    require_kind,
+    some_text,
+    table_command,
+    utf8,
+)
 from gramtable.extras import needs_extra
-from gramtable.output import progress
-from gramtable.output.wording import printable, search_method
-from gramtable.phrases.table import searcher_of
-from gramtable.retrieval.passages import reference
-from gramtable.retrieval.search import By
 from gramtable.storage.bucket_path import BucketPath
 from gramtable.storage.fetching import published_manifest
-from gramtable.storage.generation import Generation, read_manifest
-from gramtable.storage.handle import reader_of
+from gramtable.storage.generation import Generation
 from gramtable.storage.hub import is_on_hub
 from gramtable.storage.locations import local_folder, located
 from gramtable.storage.reader import Resources
 from gramtable.storage.sizes import format_size, parse_size
-from gramtable_pipeline.cli.common import Commands, Result, add_search_models, positive, some_text, table_command, utf8
 from gramtable_pipeline.inspection.lookup_cache import export_lookup_cache
 from gramtable_pipeline.inspection.summary import summarize
 from gramtable_pipeline.writing.publishing import verify_objects
@@ -43,13 +43,6 @@ def add_commands(commands: Commands) -> None:
         "--dram", default="256MiB", metavar="SIZE", help="the budget to show tiers for (default: 256MiB)"
     )
     lookup.add_argument("--gpu", default="0", metavar="SIZE", help="the same for the GPU (default: 0)")
-
-    search = table_command(commands, "search", _search)
-    search.add_argument("text", type=some_text, metavar="TEXT")
-    search.add_argument("-k", "--limit", type=positive, default=3, metavar="N", help="how many (default: 3)")
-    search.add_argument("--under", type=utf8, metavar="PREFIX", help="only the passages whose source starts so")
-    search.add_argument("--by", choices=get_args(By), help="default: the best that the table and the install allow")
-    add_search_models(search)
 
     neighbors = table_command(commands, "neighbors", _neighbors)
     neighbors.add_argument("text", type=some_text, metavar="TEXT")
@@ -97,34 +90,16 @@ def _lookup(arguments: argparse.Namespace) -> Result:
     """Mark the phrases that a text matches, with their rank, count, tier and likely next tokens."""
     with needs_extra("model", "gramtable lookup"):
         from gramtable_pipeline.inspection.lookup import look_up
-    _require_kind(arguments, "phrases")
+    require_kind(arguments, "phrases")
     with gramtable.open(arguments.table, dram=0) as table:
         return look_up(table, arguments.text, Resources.parse(arguments.dram, arguments.gpu))
-
-
-def _search(arguments: argparse.Namespace) -> Result:
-    """Find the passages that best fit a text, and show where each came from."""
-    _require_kind(arguments, "phrases")
-    with gramtable.open(arguments.table, dram=0, encoder=arguments.encoder, reranker=arguments.reranker) as table:
-        searcher = searcher_of(table)
-        asked, lacking = (arguments.by, "") if arguments.by else searcher.best_way
-        found, by = searcher.search(arguments.text, arguments.limit, arguments.under, asked)
-    why = lacking or "The other models don't read this language." * (by != asked)
-    progress.log(f"Searched by {search_method(by, searcher.has_vectors)}. {why}".strip())
-    shown = [
-        f"{place}. {printable(reference(vars(passage)))}, score {passage.score:.2f}\n"
-        + "\n".join(f"   {printable(line.expandtabs())}".rstrip() for line in passage.text.split("\n"))
-        for place, passage in enumerate(found, 1)
-    ]
-    nothing = f"No passage{' under that prefix' * bool(arguments.under)} shares a word with this text."
-    return {"by": by, "passages": list(map(asdict, found))}, "\n\n".join(shown) or nothing
 
 
 def _neighbors(arguments: argparse.Namespace) -> Result:
     """Find the phrases, or a state table's chunks, that are nearest in meaning to a text."""
     with needs_extra("search", "gramtable neighbors"):
         from gramtable_pipeline.inspection.meaning import nearest
-    _require_kind(arguments, "phrases", "states")
+    require_kind(arguments, "phrases", "states")
     return nearest(arguments.table, arguments.text, arguments.limit, arguments.encoder)
 
 
@@ -136,31 +111,22 @@ def _export(arguments: argparse.Namespace) -> Result:
         raise gramtable.Error("--max-size is for --format llama.cpp. Parquet holds the whole table.")
     with needs_extra("build", "gramtable export"):
         from gramtable_pipeline.inspection.export import export
-    _require_kind(arguments, "phrases")
+    require_kind(arguments, "phrases")
     out = _outside_table(arguments)
     if out.suffix in _OTHER_FORMATS:
         raise gramtable.Error(f"export writes Parquet, not {out.suffix}. Give --out a new folder, or a .parquet file.")
     with gramtable.open(arguments.table, dram=0) as table:
-        files, phrases = export(reader_of(table), out), len(table)
+        files, phrases = export(table.reader, out), len(table)
     return {"out": str(out), "files": files, "phrases": phrases}, f"Wrote {phrases:,} phrases to {out}."
 
 
 def _export_lookup_cache(arguments: argparse.Namespace) -> Result:
-    _require_kind(arguments, "phrases")
+    require_kind(arguments, "phrases")
     out, budget = _outside_table(arguments), parse_size(arguments.max_size or _LOOKUP_CACHE_SIZE, "--max-size")
     with gramtable.open(arguments.table, dram=0) as table:
-        phrases, size = export_lookup_cache(reader_of(table), out, budget), out.stat().st_size
+        phrases, size = export_lookup_cache(table.reader, out, budget), out.stat().st_size
     text = f"Wrote {phrases:,} phrases, {format_size(size)}, to {out}."
     return {"out": str(out), "phrases": phrases, "bytes": size}, text
-
-
-def _require_kind(arguments: argparse.Namespace, *kinds: str) -> None:
-    manifest = read_manifest(arguments.table)
-    if (kind := "phrases" if manifest.index else manifest.kind) not in kinds:
-        raise gramtable.Error(
-            f"{arguments.address or arguments.table} is a table of {kind}, and this command is for tables of "
-            f"{' or '.join(kinds)}. inspect and report take any table."
-        )
 
 
 def _outside_table(arguments: argparse.Namespace) -> Path:

@@ -5,24 +5,11 @@ import asyncio
 import os
 import signal
 import socket
-from collections.abc import Iterator
-from contextlib import aclosing, contextmanager, suppress
+from contextlib import aclosing, suppress
 from functools import partial
-from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import gramtable
-from gramtable.commands.replies import ReplyPrinter
-from gramtable.engines.writer import CHAT, Json, Writer
-from gramtable.extras import needs_extra
-from gramtable.output import progress
-from gramtable.output.wording import search_method
-from gramtable.phrases.table import searcher_of
-from gramtable.server.assistant import Assistant
-from gramtable.server.live import LiveTable
-from gramtable.storage.handle import reader_of
-from gramtable.storage.sizes import parse_size
-from gramtable_pipeline.cli.common import (
+from gramtable.commands.arguments import (
     TABLE_HELP,
     Commands,
     add_device_and_dtype,
@@ -33,11 +20,19 @@ from gramtable_pipeline.cli.common import (
     some_text,
     utf8,
 )
+from gramtable.commands.replies import ReplyPrinter
+from gramtable.commands.writers import UPSTREAM_KEY, writer_for
+from gramtable.engines.writer import CHAT, Json
+from gramtable.extras import needs_extra
+from gramtable.output import progress
+from gramtable.output.wording import search_method
+from gramtable.phrases.reader import PhraseReader
+from gramtable.server.assistant import Assistant
+from gramtable.server.live import LiveTable
+from gramtable.storage.reader import Resources
+from gramtable_schemas.errors import Error
 
-if TYPE_CHECKING:
-    from gramtable.engines.local import LocalModel
-
-_KEY, _UPSTREAM_KEY = "GRAMTABLE_API_KEY", "GRAMTABLE_UPSTREAM_API_KEY"
+_KEY = "GRAMTABLE_API_KEY"
 _PARTING_SECONDS = 5  # that requests get to end, after Ctrl-C
 
 
@@ -51,9 +46,7 @@ def add_commands(commands: Commands) -> None:
         add_search_models(parser)
     for parser in (ask, serve):
         parser.add_argument("--model", help="a GGUF file, hub name or folder, or the upstream's name for its model")
-        parser.add_argument(
-            "--upstream", metavar="URL", help=f"an OpenAI-compatible server; its key is {_UPSTREAM_KEY}"
-        )
+        parser.add_argument("--upstream", metavar="URL", help=f"an OpenAI-compatible server; its key is {UPSTREAM_KEY}")
         parser.add_argument(
             "--strict", action="store_true", help="say that the documents don't answer, and never guess"
         )
@@ -67,7 +60,9 @@ def add_commands(commands: Commands) -> None:
     ask.add_argument("-k", type=positive, metavar="N", help="passages to read (default: as few as will do)")
     ask.add_argument("--max-new-tokens", type=positive, default=256, metavar="N", help="default: 256")
     ask.add_argument("--json", action="store_true", help="print the result as JSON")
-    ask.set_defaults(run=partial(run_and_show, "ask", _ask), engine=None, name=None, methods=None, strength=1.0)
+    ask.set_defaults(
+        run=partial(run_and_show, "ask", _ask), engine=None, name=None, engine_options=None, methods=None, strength=1.0
+    )
 
     serve.epilog = "What follows -- goes to llama_cpp.Llama, or to vllm serve."
     serve.add_argument(
@@ -104,7 +99,7 @@ def _ask(arguments: argparse.Namespace) -> tuple[Json, str] | None:
             async for chunk in chunks:
                 printer.add(chunk)
 
-    with _live_table(arguments, needs_passages=True) as live, _writer(arguments, live) as writer:
+    with _live_table(arguments, needs_passages=True) as live, writer_for(arguments, live) as writer:
         asyncio.run(print_reply(Assistant(live, writer, arguments.strict)))
     return printer.result(), printer.sources()
 
@@ -121,7 +116,7 @@ def _serve(arguments: argparse.Namespace) -> None:
     with (
         _bound(arguments.host, arguments.port) as listener,
         _live_table(arguments, needs_passages=arguments.strict or bool(arguments.upstream)) as live,
-        _writer(arguments, live) as writer,
+        writer_for(arguments, live) as writer,
     ):
         app = application(Assistant(live, writer, arguments.strict), guard, arguments.queue)
         options: dict[str, Any] = {"lifespan": "off", "ws": "none", "timeout_graceful_shutdown": _PARTING_SECONDS}
@@ -149,93 +144,19 @@ def _bound(host: str, port: int) -> socket.socket:
         listener.bind((host, port))
     except (OSError, OverflowError) as error:
         listener.close()
-        raise gramtable.Error(
-            f"Can't listen on {host}, port {port}. Give another --host or --port. ({error})"
-        ) from error
+        raise Error(f"Can't listen on {host}, port {port}. Give another --host or --port. ({error})") from error
     return listener
 
 
 def _live_table(arguments: argparse.Namespace, needs_passages: bool) -> LiveTable:
-    def opened() -> gramtable.Table:
+    resources = Resources.parse(arguments.dram, 0, False, arguments.encoder, arguments.reranker)
+
+    def opened() -> PhraseReader:
         """Loads the search's models too, so that no request waits for them."""
-        table = gramtable.open(
-            arguments.table, dram=arguments.dram, encoder=arguments.encoder, reranker=arguments.reranker
-        )
-        if needs_passages or reader_of(table).passages:
-            by, lacking = (searcher := searcher_of(table)).best_way
+        table = PhraseReader(arguments.table, resources)
+        if needs_passages or table.passages:
+            by, lacking = (searcher := table.searcher).best_way
             progress.log(f"Searching by {search_method(by, searcher.has_vectors)}. {lacking}".strip())
         return table
 
     return LiveTable(arguments.table, opened)
-
-
-@contextmanager
-def _writer(arguments: argparse.Namespace, live: LiveTable) -> Iterator[Writer]:
-    options = getattr(arguments, "engine_options", [])
-    if arguments.upstream:
-        if (
-            options
-            or arguments.strength != 1
-            or any(vars(arguments)[name] for name in ("engine", "methods", "device", "dtype"))
-        ):
-            raise gramtable.Error(
-                "With --upstream no model runs here. Leave out the flags of an engine and of the memory."
-            )
-        with needs_extra("server", "--upstream"):
-            from gramtable.engines.upstream import Upstream
-        yield Upstream(arguments.upstream, os.environ.get(_UPSTREAM_KEY), arguments.model, arguments.name)
-        return
-    with live.current() as table:
-        name = arguments.model or _chat_model(table)
-        path, is_gguf = os.path.expanduser(name), name.lower().endswith(".gguf")  # noqa: PTH111
-        is_served = arguments.run is _serve and not is_gguf
-        if arguments.engine == "vllm" or (is_served and not arguments.engine and find_spec("vllm")):
-            with needs_extra("vllm", "Serving with vLLM"):
-                from gramtable.engines.vllm.server import vllm_upstream
-                from gramtable.engines.vllm.settings import Settings
-            settings = Settings(arguments.table, arguments.dram, path, arguments.strength, arguments.methods)
-            options = ["--dtype", arguments.dtype or "auto", *options]
-            writing = vllm_upstream(table, settings, arguments.name or name, arguments.device or "auto", options)
-        else:
-            model = _local_model(
-                arguments, path, arguments.engine == "llama.cpp" if arguments.engine else is_gguf, options
-            )
-            writing = _local_writer(arguments, model, arguments.name or name, table)
-    with writing as writer:
-        yield writer
-
-
-def _chat_model(table: gramtable.Table) -> str:
-    with needs_extra("model", "With no --upstream or GGUF, answering"):
-        from gramtable.pretrained.models import chat_model_for
-    return chat_model_for(reader_of(table).tokenizer.model)
-
-
-def _local_model(arguments: argparse.Namespace, path: str, is_gguf: bool, options: list[str]) -> "LocalModel":
-    if is_gguf:
-        if arguments.dtype not in (None, "auto"):
-            raise gramtable.Error("A GGUF has its own precision. Leave out --dtype.")
-        with needs_extra("llama-cpp", "Running a GGUF"):
-            from gramtable.engines.llama_cpp.model import LlamaModel, load_llama
-        return LlamaModel(load_llama(path, arguments.device or "auto", options))
-    if options:
-        raise gramtable.Error("transformers takes no options after --. For the server's, see gramtable serve --help.")
-    with needs_extra("model", "Running a model"):
-        from gramtable.engines.transformers.model import TransformersModel
-        from gramtable.pretrained.models import load_for_serving
-    budget = parse_size(arguments.state_cache, "--state-cache")
-    return TransformersModel(load_for_serving(path, arguments.device or "auto", arguments.dtype or "auto"), budget)
-
-
-@contextmanager
-def _local_writer(
-    arguments: argparse.Namespace, model: "LocalModel", name: str, table: gramtable.Table
-) -> Iterator[Writer]:
-    from gramtable.decoding.memory import checked_strength
-    from gramtable.engines.local import Attaching, LocalWriter
-
-    attach = partial(gramtable.attach, strength=checked_strength(arguments.strength))
-    writer = LocalWriter(model, name, Attaching(attach, arguments.methods))
-    with writer.memory(CHAT, table):  # so that wrong methods fail now, and the first request need not wait
-        pass
-    yield writer

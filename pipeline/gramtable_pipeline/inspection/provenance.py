@@ -10,11 +10,11 @@ import numpy as np
 import gramtable
 from gramtable.decoding.contexts import contexts_at
 from gramtable.decoding.recall.method import Recall
-from gramtable.engines.transformers.attach import default_methods, memory_for
+from gramtable.engines.transformers.attach import calibrated_for
 from gramtable.engines.transformers.identity import calibration_for
+from gramtable.methods import Access, chosen_methods
 from gramtable.output.wording import printable
 from gramtable.retrieval.passages import reference
-from gramtable.storage.handle import reader_of
 from gramtable_schemas.passages import spell
 
 BACKED_OFF = "The memory backed off: this text is unlike the table's corpus."
@@ -27,11 +27,11 @@ def trace(
     model: Any, table: gramtable.Table, methods: Collection[str] | None, tokens: list[int], new: int
 ) -> tuple[list[dict[str, Any]], bool]:
     """Returns the recalled runs among the last `new` tokens, and whether the memory backed off from them all."""
-    reader, first = reader_of(table), len(tokens) - new
-    methods, calibration = methods or default_methods(table), calibration_for(model, reader.generation.calibrations())
-    memory = memory_for(model, table, calibration.arrays if calibration else {}, methods)
-    step = memory.begin(contexts_at(np.array(tokens), np.arange(first - 1, len(tokens) - 1)), prefetch=False)
-    offers = Recall(memory).offers(step) if "recall" in methods else {}
+    reader, first = table.reader, len(tokens) - new
+    methods = chosen_methods(methods or None, Access.HIDDEN_STATES, bool(reader.passages))
+    calibrated = calibrated_for(model, reader, calibration_for(model, reader.generation.calibrations()), methods)
+    step = calibrated.begin(contexts_at(np.array(tokens), np.arange(first - 1, len(tokens) - 1)), prefetch=False)
+    offers = next((method.offers(step) for method in calibrated.methods if isinstance(method, Recall)), {})
     offers = {place: offer for place, offer in offers.items() if offer.odds >= _LEAST_ODDS}
     copied = [offers[place].excerpts.get(tokens[first + place]) if place in offers else None for place in range(new)]
     owners = [excerpt and excerpt.passage for excerpt in copied]

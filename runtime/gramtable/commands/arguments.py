@@ -5,10 +5,12 @@ import json
 from collections.abc import Callable
 from typing import Any, TypeAlias, get_args
 
+from gramtable.methods import DEFAULT_METHODS, METHODS
 from gramtable.output import progress
+from gramtable.pretrained.loading import Dtype
 from gramtable.retrieval.search import RERANKER
+from gramtable.storage.generation import read_manifest
 from gramtable.storage.locations import address_of, local_folder
-from gramtable_pipeline.config import Config, Dtype, load_config
 from gramtable_schemas.errors import Error
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
@@ -45,17 +47,10 @@ def show(arguments: argparse.Namespace, result: Result) -> None:
     print(json.dumps(result[0], indent=2) if arguments.json else result[1], flush=True)
 
 
-def add_settings(parser: argparse.ArgumentParser, which: str = "a setting") -> None:
-    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help=f"{which}; may be repeated")
-
-
 def add_methods(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--methods",
-        type=lambda text: text.split(","),
-        metavar="A,B",
-        help="default: continuations,vectors,back_off,recall; there are also ngm, tf_engram and drafting",
-    )
+    others = ", ".join(name for name in METHODS if name not in DEFAULT_METHODS)
+    about = f"default: {','.join(DEFAULT_METHODS)}; there are also {others}"
+    parser.add_argument("--methods", type=lambda text: text.split(","), metavar="A,B", help=about)
 
 
 def add_search_models(parser: argparse.ArgumentParser) -> None:
@@ -88,9 +83,10 @@ def some_text(text: str) -> str:
     return utf8(text)
 
 
-def settings_for(arguments: argparse.Namespace, *starts: str) -> Config:
-    """Reads `--set`, for a command that takes only the settings with one of these prefixes."""
-    if others := [assignment for assignment in arguments.set if not assignment.startswith(starts)]:
-        names = ", ".join(start + "*" * start.endswith(".") for start in starts)
-        raise Error(f"This command takes only {names} settings, not '{others[0]}'. For a model use --model.")
-    return load_config(None, arguments.set)
+def require_kind(arguments: argparse.Namespace, *kinds: str) -> None:
+    manifest = read_manifest(arguments.table)
+    if (kind := "phrases" if manifest.index else manifest.kind) not in kinds:
+        raise Error(
+            f"{arguments.address or arguments.table} is a table of {kind}, and this command is for tables of "
+            f"{' or '.join(kinds)}. inspect and report take any table."
+        )
