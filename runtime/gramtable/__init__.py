@@ -25,8 +25,8 @@ if TYPE_CHECKING:
     from gramtable.engines.attachment import Attachment
     from gramtable.engines.vllm.processor import VLLMLogitsProcessor as VLLMLogitsProcessor
     from gramtable.rows.embedding import TieredEmbedding as TieredEmbedding
-    from gramtable.states.conversation import ConversationMemory as ConversationMemory
-    from gramtable.states.corpus import StateMemory as StateMemory
+    from gramtable.states.precog import StateMemory as StateMemory
+    from gramtable.states.smc import ConversationMemory as ConversationMemory
 
 __all__ = [
     "NGM",
@@ -49,8 +49,8 @@ __all__ = [
 
 # These need torch, so they are imported when first used, and `import *` leaves them out.
 _CLASSES = {
-    "ConversationMemory": "states.conversation",
-    "StateMemory": "states.corpus",
+    "ConversationMemory": "states.smc",
+    "StateMemory": "states.precog",
     "TieredEmbedding": "rows.embedding",
     "VLLMLogitsProcessor": "engines.vllm.processor",
 }
@@ -98,7 +98,7 @@ def attach(
     """Applies the table to a Hugging Face causal model or a `llama_cpp.Llama`, until the `with` block ends.
 
     The default `methods` are "continuations", "vectors", "back_off" and, if the table has passages, "recall". The
-    others are "drafting", "tf_engram" and "ngm", which needs no table: see docs/methods.md. `strength` scales them all.
+    others are "drafting", "tf_engram" and "ngm", which needs no table: see docs/attaching.md. `strength` scales all.
     The model's tokenizer is loaded by the model's name and compared with the table's. Pass `tokenizer`
     for a model that has no name, or whose tokenizer is kept elsewhere. "vectors" are added after `layer`, or by
     default after the final norm. `prefetch`, `exit_layer` and `top_k` never change an output: see docs/tiers.md.

@@ -12,7 +12,8 @@ import torch
 from transformers import AutoModelForCausalLM
 
 import gramtable
-from gramtable.states import conversation
+from benchmarks.states import conversation
+from gramtable.states import smc
 from gramtable.states.journal import FILE_NAME, Journal, Snapshot
 from tests.support import tiny
 from tests.support.files import flip_bit
@@ -163,7 +164,7 @@ def append_for_ever(folder, report):
     def append():
         state = np.full(1 << 20, journal.count() + 1, np.float32).view(np.uint8)
         journal.put_cluster(1, "others", key, state)
-        journal.append(conversation.Interaction(0, "text", "others", 1), [1], key, [Snapshot(1, key, key)])
+        journal.append(smc.Interaction(0, "text", "others", 1), [1], key, [Snapshot(1, key, key)])
 
     while True:
         journal.write(append)

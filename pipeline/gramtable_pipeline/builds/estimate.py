@@ -41,7 +41,7 @@ _SAMPLED_PHRASES, _SAMPLED_TOKENS = 1024, 256
 _SAMPLED_PASSAGES, _PASSAGE_CHARACTERS, _CHARACTERS_PER_TOKEN = 32, 800, 4.4
 _STATE_TOKENS = 220  # of a usual passage, with its opening
 _MOST_BEND = 0.02  # by which the exponent of growth falls with each doubling of the text
-# From the builds in docs/benchmarks.md.
+# From the builds of benchmarks/building/.
 _TABLE_BYTES_PER_ENTRY, _WORK_BYTES_PER_ENTRY, _WORK_BYTES_PER_TOKEN = 59, 40, 7
 _RECALL_BYTES_PER_TOKEN, _VECTOR_BYTES_PER_TOKEN = 6, 4
 # Times are of a machine that sorts the probe in so many seconds.

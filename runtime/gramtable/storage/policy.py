@@ -1,4 +1,4 @@
-"""Decides which keys a tier holds, and in which of its slots. docs/benchmarks.md has the replay that chose this."""
+"""Decides which keys a tier holds, and in which of its slots. benchmarks/serving/replay.py chose this."""
 
 from bisect import bisect_left
 from collections import OrderedDict

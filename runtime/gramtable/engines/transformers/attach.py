@@ -9,13 +9,14 @@ from gramtable.engines.attachment import Attachment
 from gramtable.engines.transformers.architecture import checked_layer, stop_tokens_of, vocab_size_of
 from gramtable.engines.transformers.attachment import ModelAttachment
 from gramtable.engines.transformers.drafting import Drafting
-from gramtable.engines.transformers.guessing import Guessing
+from gramtable.engines.transformers.early_exit import Guessing
 from gramtable.engines.transformers.hooks import Hooks
 from gramtable.engines.transformers.identity import calibration_for
 from gramtable.engines.transformers.ngm import NGMInjection
 from gramtable.engines.transformers.prefetch import Prefetch
 from gramtable.engines.transformers.setup import Setup
-from gramtable.engines.transformers.vectors import TFEngramInjection, Vectors
+from gramtable.engines.transformers.tf_engram import TFEngramInjection
+from gramtable.engines.transformers.vectors import Vectors
 from gramtable.engines.transformers.vocabulary import check_tokenizer
 from gramtable.methods import METHODS, Access, chosen_methods
 from gramtable.phrases.reader import PhraseReader

@@ -1,4 +1,4 @@
-"""The methods that add a phrase's vector to the hidden state: ours, and TF-Engram's."""
+"""Maps a phrase's vector into the model's space, and adds it to the hidden state."""
 
 import numpy as np
 import torch
@@ -16,7 +16,6 @@ from gramtable.decoding.vectors import (
 )
 from gramtable.engines.transformers.architecture import device_of
 from gramtable.engines.transformers.hooks import ForwardPass, Hooks
-from gramtable.engines.transformers.ngm import gated_sum
 from gramtable.engines.transformers.setup import Setup
 from gramtable.storage.device import DeviceTier, Wanted, decode_rows, device_tier, upload
 from gramtable.storage.stores import RowStore
@@ -100,7 +99,7 @@ class VectorMethod(Method):
         return self.vector_map.blocks(step) if self.vector_map else []
 
 
-def _require_vectors(setup: Setup, table: CalibratedTable) -> None:
+def require_vectors(setup: Setup, table: CalibratedTable) -> None:
     reader = table.reader
     if not reader.dim:
         raise Error(f"{reader.path} has no vectors. Build it with embed.max_vectors above 0, or use continuations.")
@@ -115,7 +114,7 @@ class Vectors(VectorMethod):
     def __init__(self, setup: Setup, table: CalibratedTable) -> None:
         arrays, has_continuations = table.arrays, "continuations" in setup.settings
         if not has_continuations:
-            _require_vectors(setup, table)
+            require_vectors(setup, table)
         strength = arrays["strengths"][int(has_continuations)] if "projection" in arrays else 0
         self.vector_map = VectorMap(setup, table, strength * arrays["projection"]) if strength else None
         self._layer = setup.layer
@@ -132,25 +131,3 @@ class Vectors(VectorMethod):
         if self._layer is None and not isinstance(forward.step.kept, slice):
             correction = correction[upload(forward.step.kept, correction.device)]
         return hidden + correction.to(hidden).view_as(hidden)
-
-
-class TFEngramInjection(VectorMethod):
-    """Adds the mapped vector through a cosine gate."""
-
-    vector_map: VectorMap
-
-    def __init__(self, setup: Setup, table: CalibratedTable) -> None:
-        settings = setup.settings["tf_engram"]
-        self._layers, self._strength = setup.injection_layers(settings), settings.strength
-        if settings.selection not in ("longest", "weighted"):
-            raise Error(f"TFEngram's selection is 'longest' or 'weighted', not {settings.selection!r}.")
-        _require_vectors(setup, table)
-        self.vector_map = VectorMap(setup, table, table.arrays["embedding_map"], settings.selection == "weighted")
-
-    def hook_into(self, hooks: Hooks) -> None:
-        for layer in self._layers:
-            hooks.after_layer(layer, self._inject)
-
-    def _inject(self, forward: ForwardPass, hidden: torch.Tensor) -> torch.Tensor:
-        mapped = forward.step.once(self.vector_map.mapped)
-        return hidden if mapped is None else gated_sum(hidden, [mapped], self._strength)

@@ -1,4 +1,4 @@
-"""Prefetches for the next step, from a guess at its token. Only tokens that extend a live phrase are scored."""
+"""Early-exit prefetch: reads for the next step, from a guess at its token among those that extend a phrase."""
 
 from collections.abc import Sequence
 from typing import Any
