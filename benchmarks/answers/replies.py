@@ -126,7 +126,7 @@ def speed(setup: Setup) -> list[Row]:
         """Returns the seconds in all and after the first token, and the reply."""
         started, times, text = time.perf_counter(), [], ""
         async for chunk in writer.chunks(
-            Request(CHAT, {"messages": messages(question), "max_tokens": REPLY_TOKENS}, table)
+            Request(CHAT, {"messages": messages(question), "max_tokens": REPLY_TOKENS}, table.reader if table else None)
         ):
             text += chunk["choices"][0]["delta"]["content"]
             times += [time.perf_counter()] * bool(text)

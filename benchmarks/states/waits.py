@@ -51,7 +51,9 @@ def _writer(size: str, budget: int) -> LocalWriter:
 def _wait(writer: LocalWriter, messages: list[Any], table: Any, passage: gramtable.Passage | None = None) -> float:
     """Times a reply of one token, to its end, so that storing a state counts too."""
     started = time.perf_counter()
-    asyncio.run(writer.reply(Request(CHAT, {"messages": messages, "max_tokens": 1}, table and table.reader, passage)))
+    asyncio.run(
+        writer.reply(Request(CHAT, {"messages": messages, "max_tokens": 1}, table.reader if table else None, passage))
+    )
     return time.perf_counter() - started
 
 

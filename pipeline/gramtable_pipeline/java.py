@@ -5,10 +5,10 @@ import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pyspark
 
-from gramtable_pipeline.sources.records.layouts import Path
 from gramtable_schemas.errors import Error
 
 INSTALL_ADVICE = (

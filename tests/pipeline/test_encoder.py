@@ -50,7 +50,7 @@ def test_an_encoder_that_is_stored_in_bfloat16_runs_in_float32(tokenizer, texts,
 
 def test_vectors_that_were_computed_in_bfloat16_are_still_known_for_the_encoders(encoder_folder, tokenizer, tmp_path):
     half = load_encoder(str(tiny.save(tmp_path, tiny.encoder().bfloat16(), tokenizer)))
-    check_same_encoder(half, 0.995, "table", "name")
+    check_same_encoder(half, np.ones(1), [0.995], "table", "name")
     for encoder, cosine in ((half, 0.9), (load_encoder(str(encoder_folder)), 0.995)):
         with pytest.raises(gramtable.Error, match="gives others"):
-            check_same_encoder(encoder, cosine, "table", "name")
+            check_same_encoder(encoder, np.ones(1), [cosine], "table", "name")

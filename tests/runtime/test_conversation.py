@@ -12,7 +12,6 @@ import torch
 from transformers import AutoModelForCausalLM
 
 import gramtable
-from benchmarks.states import conversation
 from gramtable.states import smc
 from gramtable.states.journal import FILE_NAME, Journal, Snapshot
 from tests.support import tiny
@@ -43,7 +42,7 @@ def mamba(request, mamba_folders):
 
 @pytest.fixture
 def opened(mamba, tmp_path, tokenizer, monkeypatch):
-    monkeypatch.setattr(conversation, "load_encoder", lambda _: WordCounter())
+    monkeypatch.setattr(smc, "load_encoder", lambda _: WordCounter())
 
     def open_store(name="store", **settings):
         return gramtable.ConversationMemory(
@@ -138,7 +137,7 @@ def test_a_conversation_fuses_with_retrieved_chunks(state_tables, mamba, encoder
 
 
 def test_an_attention_model_starts_from_exact_episodes_however_old(model, tokenizer, tmp_path, monkeypatch):
-    monkeypatch.setattr(conversation, "load_encoder", lambda _: WordCounter())
+    monkeypatch.setattr(smc, "load_encoder", lambda _: WordCounter())
     with gramtable.ConversationMemory(tmp_path / "store", model, dtype="float32", domains=DOMAINS) as store:
         keys, *_ = [store.add(text) for text in ["where keys <|end|>", *(f"where car {n}" for n in range(12))]]
     with gramtable.ConversationMemory(tmp_path / "store", model) as store:

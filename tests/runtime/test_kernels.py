@@ -155,7 +155,7 @@ def test_any_logits(contexts):
         processor = own_processor(table)
         for value in (np.nan, np.inf, -np.inf, 3e38):
             assert processor(contexts[5], np.full(VOCAB_SIZE, value, np.float32)).shape == (VOCAB_SIZE,)
-        step = processor._memory(VOCAB_SIZE).begin(contexts[:2])
+        step = processor._for_size(VOCAB_SIZE).begin(contexts[:2])
         for shape in ((1, VOCAB_SIZE), (3, VOCAB_SIZE), (2, VOCAB_SIZE - 1)):
             with pytest.raises(gramtable.Error, match="logits of the shape"):
                 step.apply(np.zeros(shape, np.float32))

@@ -28,8 +28,8 @@ ATTACHED = {
 
 
 def processed(folder, tokens, vocab_size):
-    """For contexts that are short, long, repetitive and padded."""
-    contexts = [tokens[:1], tokens[:2], tokens[:9], tokens[:200], tokens[:30] * 2, [*tokens[:5], 7, *tokens[:2]]]
+    """For contexts that are short, long, repetitive and of two texts."""
+    contexts = [tokens[:1], tokens[:2], tokens[:9], tokens[:200], tokens[:30] * 2, [*tokens[:5], -1, *tokens[:2]]]
     logits = 3 * np.random.RandomState(0).randn(len(contexts), vocab_size).astype(np.float32)
     with gramtable.open(folder) as table, warnings.catch_warnings(action="ignore"):
         processor = own_processor(table, pad_token_id=7)

@@ -19,6 +19,11 @@ from gramtable_schemas.errors import Error
 
 _DONE = "_stage.json"  # `sizes_in` passes over names that start with an underscore
 _NAMES = "output-names.json"  # cleaning removes only what has such a name, because the folder may hold a user's files
+# gramtable 0.1 wrote these, and kept no list of them. They may hold text that has since been removed.
+_UNLISTED_NAMES = (
+    *("ingest", "malformed", "tokenize", "tokenizer", "select", "entities", "mine", "rank", "embed"),
+    *("chunk", "states", "grams", "touches", "hottest"),
+)
 _OUTPUT = re.compile(r"(.+)-([0-9a-f]{16})(?:\.json)?")
 _SETTLED_SECONDS = 2  # a younger file could change again without its timestamps showing it
 
@@ -127,7 +132,7 @@ class Work:
                 stale.append(path)
             elif path == self._notes or located(notes.get("table", "")).exists() or "published" not in notes:
                 needed.update(notes.get("published", ()), notes.get("latest", ()))
-        names = self._names()
+        names = {*self._names(), *_UNLISTED_NAMES}
         outputs = ((path, _OUTPUT.fullmatch(path.name)) for path in sorted(list[Location](folder.iterdir()), key=str))
         return [path for path, found in outputs if found and found[1] in names and found[2] not in needed] + stale
 

@@ -31,6 +31,7 @@ def writer_for(arguments: argparse.Namespace, live: LiveTable) -> Iterator[Write
             from gramtable.engines.upstream import Upstream
         yield Upstream(arguments.upstream, os.environ.get(UPSTREAM_KEY), arguments.model, arguments.name)
         return
+    writing: AbstractContextManager[Writer]
     with live.current() as table:
         name = arguments.model or _chat_model(table)
         path, is_gguf = os.path.expanduser(name), name.lower().endswith(".gguf")  # noqa: PTH111

@@ -19,6 +19,7 @@ from gramtable_schemas.manifest import MANIFEST_NAME, Manifest
 from gramtable_schemas.rows import SlotMap
 
 _OPENED_BY = {"phrases": "gramtable.open", "rows": "gramtable.TieredEmbedding", "states": "gramtable.StateMemory"}
+_KEPT_WHEN_CLOSED = ("path", "address", "resources")
 _IDS_AT_ONCE = 1 << 18
 
 
@@ -65,7 +66,7 @@ class TableReader(ABC):
 
     def close(self) -> None:
         """Lets go of every part, so that the caches are freed even while a model or a server holds the reader."""
-        parts, self.__dict__ = vars(self), {"path": self.path, "is_closed": True}
+        parts, self.__dict__ = vars(self), {name: vars(self)[name] for name in _KEPT_WHEN_CLOSED} | {"is_closed": True}
         if opened := parts.get("_opened"):
             opened.close()
 

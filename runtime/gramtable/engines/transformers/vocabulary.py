@@ -1,5 +1,7 @@
 """Checks that a model gives text the same token IDs as a table does."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from tokenizers import Tokenizer
@@ -21,14 +23,14 @@ def check_tokenizer(model: Any, reader: PhraseReader, tokenizer: Any = None) -> 
     name = model.name_or_path or type(model).__name__
     if type(tokenizer).__name__ == "MistralCommonBackend":  # it has no tokenizer.json, and its model has
         tokenizer = load_tokenizer(tokenizer.name_or_path or name)
-    theirs = _named_tokenizer(model) if tokenizer is None else plain_backend(tokenizer, name)
-    check_same_tokenizer(reader, theirs, name, vocab_size_of(model))
+    load = partial(_named_tokenizer, model) if tokenizer is None else partial(plain_backend, tokenizer, name)
+    check_same_tokenizer(reader, load, name, vocab_size_of(model))
 
 
-def check_same_tokenizer(reader: PhraseReader, theirs: Tokenizer, name: str, vocab_size: int) -> None:
+def check_same_tokenizer(reader: PhraseReader, load: Callable[[], Tokenizer], name: str, vocab_size: int) -> None:
     """Refuses a model that reads text as other IDs than the table does. Added tokens may differ."""
     ours = plain_tokenizer(reader.tokenizer_json())
-    if vocab_size <= max(ordinary_tokens(ours).values()) or not is_same_tokenizer(ours, theirs):
+    if vocab_size <= max(ordinary_tokens(ours).values()) or not is_same_tokenizer(ours, load()):
         raise Error(
             f"The model '{name}' has another tokenizer than '{reader.tokenizer.model}', for which {reader.path} was "
             f"built. Use a model with that tokenizer, or build a table with --set model={name}."

@@ -38,7 +38,7 @@ class VLLMLogitsProcessor(*_BASES):  # type: ignore[misc]
     def __init__(self, vllm_config: Any, requests: Any, _is_pin_memory: bool = False) -> None:
         settings, model = settings_in(vllm_config), vllm_config.model_config
         reader = _open_once(settings.table, settings.dram)
-        check_same_tokenizer(reader, load_tokenizer(model.tokenizer), model.model, model.get_vocab_size())
+        check_same_tokenizer(reader, lambda: load_tokenizer(model.tokenizer), model.model, model.get_vocab_size())
         methods = chosen_methods(settings.methods or None, Access.LOGITS, bool(reader.passages))
         calibration = calibration_named(settings.model or model.model, reader)
         stops = [token for token, is_special in added_tokens(reader).items() if is_special]
