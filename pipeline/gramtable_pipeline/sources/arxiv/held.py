@@ -11,6 +11,7 @@ from gramtable_pipeline.sources.arxiv import papers
 from gramtable_pipeline.sources.containers.content import Content
 from gramtable_pipeline.sources.document import Record, Skipped
 
+ReadOther = Callable[[str, Content], Iterator[Record]]  # reads a member that belongs to no paper, given its name
 HELD_BYTES = 64 << 20
 _BYTES_PER_MEMBER = 2048  # so that a multitude of empty files is bounded too
 _FOLDER_DEPTH = 16
@@ -22,7 +23,7 @@ class Held:
     `paper_id` is given where the whole archive is one paper.
     """
 
-    def __init__(self, read_other: Callable[[str, Content], Iterator[Record]], archive: str, paper_id: str) -> None:
+    def __init__(self, read_other: ReadOther, archive: str, paper_id: str) -> None:
         self._read_other, self._archive, self._paper_id = read_other, archive, paper_id
         self._members: dict[str, Content] = {}  # each whole in its head
         self._sources: dict[str, str | None] = {}

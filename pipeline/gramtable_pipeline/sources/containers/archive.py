@@ -1,20 +1,19 @@
 """Tar and zip. Papers are put together from their files, and any other member is read as it would be on disk."""
 
 import posixpath
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from contextvars import copy_context
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
+from typing import IO
 
 from gramtable_pipeline.sources import limits
 from gramtable_pipeline.sources.arxiv import bulk, papers
-from gramtable_pipeline.sources.arxiv.held import Held
+from gramtable_pipeline.sources.arxiv.held import Held, ReadOther
 from gramtable_pipeline.sources.containers.content import Content, open_content
-from gramtable_pipeline.sources.containers.entry import Entry
+from gramtable_pipeline.sources.containers.entries import Entry, entries_of, is_package, is_tar, is_zip
 from gramtable_pipeline.sources.containers.pieces import seekable
-from gramtable_pipeline.sources.containers.tar_entries import is_tar, tar_entries
-from gramtable_pipeline.sources.containers.zip_entries import is_package, is_zip, zip_entries
 from gramtable_pipeline.sources.document import Malformed, Record, Skipped
 from gramtable_pipeline.sources.finding.ignoring import Ignoring
 from gramtable_pipeline.sources.limits import PastLimit
@@ -33,22 +32,18 @@ def recognises(content: Content) -> bool:
 def read(content: Content, read_member: ReadMember) -> Iterator[Record]:
     if is_zip(content.head) or not (content.path or bulk.paper_id_of(content.name)):
         content = replace(content, path=None, stream=seekable(content.stream, content.name, "a zip or tar"))
-    if is_zip(content.head) and is_package(content.stream, content.name):
+    if is_zip(content.head) and is_package(content):
         return iter([Skipped("programs and other packages")])
     left_out = set[str]() if bulk.paper_id_of(content.name) else copy_context().run(_left_out, content)
-    return _read_entries(content, (entry for entry in _entries(content) if entry.name not in left_out), read_member)
-
-
-def _entries(content: Content) -> Iterator[Entry]:
-    entries = (tar_entries if is_tar(content.head) else zip_entries)(content.stream, content.name)
-    return (entry._replace(name=posixpath.normpath(entry.name).lstrip("/")) for entry in entries)
+    entries = (entry for entry in entries_of(content) if entry.name not in left_out and not _is_hidden(entry.name))
+    return _read_entries(content, entries, read_member)
 
 
 def _left_out(content: Content) -> set[str]:
     """Judges the members as a folder's files. That takes a pass of its own, since a .gitignore may come last."""
     names, gitignores = [], {}
     with open_content(content.path, content.config) if content.path else nullcontext(content) as again:
-        for entry in _entries(again):
+        for entry in entries_of(again):
             folder, name = posixpath.split(entry.name)
             if name == ".gitignore":
                 gitignores[folder] = entry.stream.read(_GITIGNORE_BYTES)
@@ -71,20 +66,22 @@ def _left_out(content: Content) -> set[str]:
 
 def _read_entries(content: Content, entries: Iterator[Entry], read_member: ReadMember) -> Iterator[Record]:
     paper_id = bulk.paper_id_of(content.name)
-    read_other = _skip if paper_id else partial(_read_named, read_member)
+
+    def read_other(name: str, member: Content) -> Iterator[Record]:
+        for record in [Skipped(papers.APPARATUS)] if paper_id else read_member(member):
+            yield record._replace(position=f"{name}, {record.position}") if isinstance(record, Malformed) else record
+
     held = Held(read_other, content.name, paper_id)
-    for entry in entries:
-        if _is_hidden(name := entry.name):
-            continue
+    for name, size, stream in entries:
         if not paper_id and bulk.paper_id_of(name):
-            yield from _read_bulk_member(content, entry, read_member)
+            yield from _read_bulk_member(content, name, stream, read_other)
             continue
-        member = content.member(name, entry.stream)
+        member = content.member(name, stream)
         if papers.is_source(name) or (paper_id and bulk.is_unnamed_source(name, member)):
             yield from held.add_source(name, member)
-        elif papers.is_pdf(name) and not paper_id and entry.size <= _FIGURE_BYTES:
+        elif papers.is_pdf(name) and not paper_id and size <= _FIGURE_BYTES:
             yield from held.add_other(name, replace(member, head=member.stream.read(_FIGURE_BYTES)))
-        elif len(member.head) == entry.size and not member.compression:
+        elif len(member.head) == size and not member.compression:
             yield from held.add_other(name, member)
         elif papers.is_apparatus(name) and (papers.is_never_text(name) or held.has_sources()):
             yield Skipped(papers.APPARATUS)
@@ -97,30 +94,17 @@ def _is_hidden(name: str) -> bool:
     return any(part.startswith(".") and part != ".." for part in name.split("/"))
 
 
-def _skip(name: str, member: Content) -> Iterator[Record]:
-    yield Skipped(papers.APPARATUS)
-
-
-def _read_named(read_member: ReadMember, name: str, member: Content) -> Iterator[Record]:
-    return _named(name, read_member(member))
-
-
-def _named(name: str, records: Iterable[Record]) -> Iterator[Record]:
-    for record in records:
-        yield record._replace(position=f"{name}, {record.position}") if isinstance(record, Malformed) else record
-
-
-def _read_bulk_member(content: Content, entry: Entry, read_member: ReadMember) -> list[Record]:
+def _read_bulk_member(content: Content, name: str, stream: IO[bytes], read_other: ReadOther) -> list[Record]:
     """Reads one paper of arXiv's bulk download.
 
     A damaged paper costs only itself. If the damage is the archive's, reading its next header fails too.
     """
     try:
-        member = content.member(entry.name, entry.stream)
+        member = content.member(name, stream)
         if recognises(member) or member.head.startswith(b"%PDF-"):
-            return list(_read_named(read_member, entry.name, member))
-        return [bulk.read_single_file(member, bulk.paper_id_of(entry.name), entry.name)]
+            return list(read_other(name, member))
+        return [bulk.read_single_file(member, bulk.paper_id_of(name), name)]
     except (PastLimit, BucketError):
         raise
     except Error as error:
-        return [Malformed(entry.name, str(error).replace(f"{content.name}/{entry.name} ", "it ").rstrip("."))]
+        return [Malformed(name, str(error).replace(f"{content.name}/{name} ", "it ").rstrip("."))]

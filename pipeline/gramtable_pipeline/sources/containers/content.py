@@ -10,6 +10,7 @@ from itertools import chain
 from pathlib import PurePath
 from typing import IO
 
+from gramtable.output.wording import printable
 from gramtable.storage.locations import Location
 from gramtable_pipeline.config import IngestConfig
 from gramtable_pipeline.sources import limits
@@ -32,15 +33,12 @@ class _Expansion:
     def watched(self, pieces: Iterator[bytes]) -> Iterator[bytes]:
         for piece in pieces:
             self._produced += len(piece)
-            if self._produced > limits.EXPANSION_ALLOWANCE and self._produced > self._allowed():
+            if self._produced > max(limits.EXPANSION_ALLOWANCE, limits.EXPANSION_RATIO * self._consumed()):
                 raise limits.PastLimit(
                     f"{self._name} decompresses to over {limits.EXPANSION_RATIO} times its size, which is the limit. "
                     "If it is real text, decompress it first."
                 )
             yield piece
-
-    def _allowed(self) -> int:
-        return limits.EXPANSION_RATIO * self._consumed()
 
 
 @dataclass(frozen=True)
@@ -140,3 +138,13 @@ def bounded_lines(text: IO[str]) -> Iterator[str | None]:
         while line and not line.endswith("\n"):
             line = text.readline(_HEAD_BYTES)
         yield None
+
+
+@contextmanager
+def explaining_damage(name: str, kind: str, errors: tuple[type[Exception], ...]) -> Iterator[None]:
+    """Turns the `errors` that a library raises for a bad file of some `kind` into one that names the file."""
+    try:
+        yield
+    except errors as error:
+        cause = printable(str(error).strip().partition("\n")[0])
+        raise Error(f"{name} is cut short or damaged: it is not valid {kind} ({cause}). Get a new copy.") from error

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from gramtable_pipeline.sources import limits
 from gramtable_pipeline.sources.containers.charsets import BAD_BYTE, NOT_IN_ENCODING
 from gramtable_pipeline.sources.containers.content import Content
-from gramtable_pipeline.sources.containers.zip_entries import is_zip
+from gramtable_pipeline.sources.containers.entries import is_zip
 from gramtable_pipeline.sources.document import Document, Record
 from gramtable_pipeline.sources.documents import converters
 from gramtable_pipeline.sources.documents.confined import UNCONVERTED, Unconverted, converted

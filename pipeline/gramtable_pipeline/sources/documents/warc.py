@@ -6,11 +6,10 @@ from typing import Any
 
 from gramtable_pipeline.sources import limits
 from gramtable_pipeline.sources.containers.charsets import BAD_BYTE, OR_MARK, charset_of
-from gramtable_pipeline.sources.containers.content import Content
+from gramtable_pipeline.sources.containers.content import Content, explaining_damage
 from gramtable_pipeline.sources.document import GAP, Document, Malformed, Record, Skipped
 from gramtable_pipeline.sources.documents.confined import Unconverted, converted
 from gramtable_pipeline.sources.documents.converters import Converted, html_text, http_response, pdf_text
-from gramtable_schemas.errors import Error
 
 _MAGIC = re.compile(rb"WARC/[01]\.\d+\r?\n[\w-]+:")
 _HTML_TYPES, _PDF_TYPE = ("text/html", "application/xhtml+xml"), "application/pdf"
@@ -25,15 +24,11 @@ def recognises(content: Content) -> bool:
 def read(content: Content) -> Iterator[Record]:
     from fastwarc.warc import ArchiveIterator
 
-    try:
+    with explaining_damage(content.name, "WARC", (OSError,)):
         for number, entry in enumerate(ArchiveIterator(content.stream, parse_http=False, stream_detect=False), 1):
             if not entry.headers.get("Content-Length"):
                 raise OSError("a header does not end")
             yield _record(entry, f"record {number}", content)
-    except OSError as error:
-        raise Error(
-            f"{content.name} is cut short or damaged: it is not valid WARC ({error}). Get a new copy."
-        ) from error
 
 
 def _record(entry: Any, position: str, content: Content) -> Record:

@@ -1,15 +1,14 @@
 """From Arrow batches to records, for Parquet and for datasets."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from typing import Any
 
-from gramtable.output.wording import printable
 from gramtable_pipeline.config import IngestConfig
+from gramtable_pipeline.sources.containers.content import explaining_damage
 from gramtable_pipeline.sources.document import Record
 from gramtable_pipeline.sources.records.fields import WEIGHED_RECORDS, FieldReader
 from gramtable_pipeline.sources.records.layouts import column_numbers, layout_of
-from gramtable_schemas.errors import Error
 
 BATCH_ROWS = 256
 
@@ -51,12 +50,7 @@ def _rows(batch: Any) -> Iterator[dict[str, Any]]:
         yield from batch.slice(start, BATCH_ROWS).to_pylist(maps_as_pydicts=maps)
 
 
-@contextmanager
-def explaining_damage(file: str, kind: str) -> Iterator[None]:
+def explaining_arrow_damage(file: str, kind: str) -> AbstractContextManager[None]:
     import pyarrow as pa
 
-    try:
-        yield
-    except (pa.ArrowException, OSError, ValueError, KeyError) as error:
-        cause = printable(str(error).strip().partition("\n")[0])
-        raise Error(f"{file} is cut short or damaged: it is not valid {kind} ({cause}). Get a new copy.") from error
+    return explaining_damage(file, kind, (pa.ArrowException, OSError, ValueError, KeyError))

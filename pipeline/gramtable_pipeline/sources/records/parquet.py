@@ -14,7 +14,7 @@ from gramtable_pipeline.sources.containers.pieces import seekable
 from gramtable_pipeline.sources.document import Part, Record
 from gramtable_pipeline.sources.records.columns import (
     BATCH_ROWS,
-    explaining_damage,
+    explaining_arrow_damage,
     needed_columns,
     records_in,
     text_columns,
@@ -38,7 +38,7 @@ def read(content: Content) -> Iterator[Record]:
 def split(content: Content) -> list[Part] | None:
     if not content.path or content.compression:
         return None
-    with explaining_damage(content.name, "Parquet"), _open(content.path) as file:
+    with explaining_arrow_damage(content.name, "Parquet"), _open(content.path) as file:
         groups = [file.metadata.row_group(index) for index in range(file.num_row_groups)]
     parts: list[Part] = []
     first = size = rows_before = 0
@@ -72,7 +72,7 @@ def _open(source: Location | IO[bytes]) -> Iterator[Any]:
 def _read_groups(
     source: Location | IO[bytes], name: str, groups: range | None, rows_before: int, config: IngestConfig
 ) -> Iterator[Record]:
-    with explaining_damage(name, "Parquet"), _open(source) as file:
+    with explaining_arrow_damage(name, "Parquet"), _open(source) as file:
         reader, schema = FieldReader(name, config), file.schema_arrow
         if not rows_before and not config.text_field:
             with suppress(OSError, ValueError, StopIteration):  # damage matters only in the columns that are needed

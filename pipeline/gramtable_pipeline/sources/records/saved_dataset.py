@@ -11,7 +11,7 @@ from gramtable.storage.locations import Location
 from gramtable_pipeline.config import IngestConfig
 from gramtable_pipeline.sources.document import Part, Record, Skipped
 from gramtable_pipeline.sources.finding.splits import splits_to_read
-from gramtable_pipeline.sources.records.columns import explaining_damage, records_in
+from gramtable_pipeline.sources.records.columns import explaining_arrow_damage, records_in
 from gramtable_pipeline.sources.records.fields import FieldReader
 from gramtable_schemas.errors import Error
 
@@ -60,10 +60,10 @@ def _batches(shard: Location) -> Iterator[Any]:
 
 
 def _read_shard(shard: Location, config: IngestConfig) -> Iterator[Record]:
-    with explaining_damage(str(shard), "Arrow"):
+    with explaining_arrow_damage(str(shard), "Arrow"):
         yield from records_in(_batches(shard), FieldReader(str(shard), config), config)
 
 
 def _count_shard(shard: Location, config: IngestConfig) -> Iterator[Record]:
-    with explaining_damage(str(shard), "Arrow"):
+    with explaining_arrow_damage(str(shard), "Arrow"):
         yield from repeat(Skipped(f"in the split {shard.parent.name}"), sum(map(len, _batches(shard))))
