@@ -6,9 +6,10 @@ import json
 import re
 import zipfile
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from gramtable_pipeline.sources import limits
+from gramtable_pipeline.sources.document import Document
 from gramtable_pipeline.sources.documents import mending, pages
 from gramtable_pipeline.sources.documents.confined import allow_time_for
 from gramtable_pipeline.sources.documents.tidying import EVERY_MARK, tidied, tidied_sheets
@@ -19,31 +20,23 @@ _STOCK_TITLE = re.compile(r"untitled(?: \w+)?|PowerPoint Presentation|Microsoft 
 _EMBEDDED_FILE = re.compile(r"data:[\w/+.-]+;base64,[A-Za-z0-9+/=]+")
 
 
-class Converted(NamedTuple):
-    text: str
-    title: str = ""
-    url: str = ""
-    description: str = ""
-    page: int | None = None  # on which the text starts
-    scanned_pages: int = 0  # which are pictures with no text
-
-
-def html_text(markup: str) -> Converted:
+def html_text(markup: str) -> Document:
     page = page_of(markup)
-    text = _extracted(page.body.encode(), mime_type="text/html").content if page.body else ""
-    return Converted(_bounded(tidied(text)), _line(page.title), page.url, _line(page.description))
+    text = _extracted(page.text.encode(), mime_type="text/html").content if page.text else ""
+    return _document(tidied(text), _line(page.title))._replace(url=page.url, description=_line(page.description))
 
 
-def pdf_text(data: bytes) -> Converted:
+def pdf_text(data: bytes) -> tuple[Document, int]:
+    """Converts a PDF, and counts its scanned pages, which are pictures with no text."""
     found = _extracted(data, mime_type="application/pdf", by_pages=True)
     typeset, margins = pages.as_typeset(data)
     texts = pages.without_running_lines({own.page_number: tidied(own.content) for own in found.pages or ()}, margins)
     text, first = pages.joined(texts, flows=True)
     scanned = sum(not texts.get(number) for number in found.metadata.format.pdf.scanned_pages or ())
-    return Converted(_bounded(pages.with_hyphens(text, typeset)), _title(found), page=first, scanned_pages=scanned)
+    return _document(pages.with_hyphens(text, typeset), _title(found), first), scanned
 
 
-def office_text(data: bytes, suffix: str) -> Converted:
+def office_text(data: bytes, suffix: str) -> Document:
     """Converts a Word document, a spreadsheet, slides or an e-book, in whichever format its content shows."""
     is_slides, notes, kind = suffix.startswith((".pp", ".odp")), None, {"filename": f"file{suffix}"}
     if zipfile.is_zipfile(io.BytesIO(data)):
@@ -67,12 +60,12 @@ def office_text(data: bytes, suffix: str) -> Converted:
             for own in found.pages
         }
         text, first = pages.joined(slides, flows=False)
-        return Converted(_bounded(text), _title(found), page=first)
+        return _document(text, _title(found), first)
     if found.metadata.format and found.metadata.format.format_type == "excel":
-        return Converted(_bounded(tidied_sheets(found.content)), _title(found))
+        return _document(tidied_sheets(found.content), _title(found))
     text = tidied(mending.with_equations(found.content), () if "wordprocessingml" in found.mime_type else EVERY_MARK)
     title, text = mending.title_in(text)  # that of the properties is often a template's
-    return Converted(_bounded(text), title or _title(found))
+    return _document(text, title or _title(found))
 
 
 def _extracted(data: bytes, by_pages: bool = False, **kind: str) -> Any:
@@ -124,7 +117,7 @@ def _settings(by_pages: bool, has_html: bool) -> Any:
     )
 
 
-def notebook_text(markup: str) -> Converted:
+def notebook_text(markup: str) -> Document:
     notebook = json.loads(markup)
     cells = [cell for sheet in notebook.get("worksheets") or [notebook] for cell in sheet.get("cells", ())]
     line_end = "\n" if notebook.get("nbformat") == 2 else ""  # later versions keep it in the lines
@@ -134,7 +127,7 @@ def notebook_text(markup: str) -> Converted:
         if text := (source if isinstance(source, str) else line_end.join(source)).strip("\n").rstrip():
             fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`{3,}", text))])
             texts.append(f"{fence}\n{text}\n{fence}" if cell.get("cell_type") == "code" or "input" in cell else text)
-    return Converted(_bounded(_EMBEDDED_FILE.sub("", "\n\n".join(texts))))
+    return _document(_EMBEDDED_FILE.sub("", "\n\n".join(texts)))
 
 
 def http_response(block: bytes) -> tuple[int, str, str, bytes]:
@@ -150,10 +143,10 @@ def http_response(block: bytes) -> tuple[int, str, str, bytes]:
     return status or 0, response.http_content_type or "", response.http_charset or "", body
 
 
-def _bounded(text: str) -> str:
+def _document(text: str, title: str = "", page: int | None = None) -> Document:
     if len(text) > limits.RECORD_CHARACTERS:
         raise ValueError(limits.TOO_LONG)
-    return text.strip()
+    return Document("", title, text.strip(), page=page)
 
 
 def _title(found: Any) -> str:

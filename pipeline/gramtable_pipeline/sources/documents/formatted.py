@@ -65,27 +65,27 @@ def recognises(content: Content) -> bool:
 def read(content: Content) -> Iterator[Record]:
     """Reads a file, or skips it by name. It is not set aside as malformed, so one locked PDF fails no folder."""
     try:
-        fields, found = _converted(content)
+        whole = _converted(content)
     except Unconverted as error:
         return skipped_by_name(UNCONVERTED, content.name, str(error))
-    if _is_pdf(content) and not found.text:
+    if _is_pdf(content) and not whole.text:
         return skipped_by_name("scanned PDFs", content.name, f"it is a scanned PDF, {_RUN_OCR}")
-    if found.scanned_pages:
-        note("scanned pages", f"{content.name} has scanned pages, {_RUN_OCR}.", found.scanned_pages)
-    whole = Document("", found.title, "", url=found.url, description=found.description, page=found.page)
-    return documents_of(io.StringIO(found.text), content, with_fields(whole, fields))
+    return documents_of(io.StringIO(whole.text), content, whole)
 
 
-def _converted(content: Content) -> tuple[dict[str, str], converters.Converted]:
-    """Returns the fields of a file's front matter, and what a converter makes of the rest."""
+def _converted(content: Content) -> Document:
     if _is_pdf(content):
-        return {}, converted(converters.pdf_text, content.stream.read(limits.CONVERTED_BYTES + 1))
+        document, scanned_pages = converted(converters.pdf_text, content.stream.read(limits.CONVERTED_BYTES + 1))
+        if document.text and scanned_pages:
+            note("scanned pages", f"{content.name} has scanned pages, {_RUN_OCR}.", scanned_pages)
+        return document
     if _is_office(content):
         suffix = content.suffix if _OFFICE_SUFFIX.fullmatch(content.suffix) else ""
-        return {}, converted(converters.office_text, content.stream.read(limits.CONVERTED_BYTES + 1), suffix)
+        return converted(converters.office_text, content.stream.read(limits.CONVERTED_BYTES + 1), suffix)
     if _is_damaged(content):
         raise Unconverted("it is damaged, or is not what its name says")
     if BAD_BYTE in (markup := content.text().read(limits.CONVERTED_BYTES + 1)):
         raise Unconverted(NOT_IN_ENCODING)
     fields, markup = front_matter_of(markup, content.config)
-    return fields, converted(converters.notebook_text if _is_notebook(content) else converters.html_text, markup)
+    converter = converters.notebook_text if _is_notebook(content) else converters.html_text
+    return with_fields(converted(converter, markup), fields)

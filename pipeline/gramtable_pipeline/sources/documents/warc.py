@@ -9,7 +9,7 @@ from gramtable_pipeline.sources.containers.charsets import BAD_BYTE, OR_MARK, ch
 from gramtable_pipeline.sources.containers.content import Content, explaining_damage
 from gramtable_pipeline.sources.document import GAP, Document, Malformed, Record, Skipped
 from gramtable_pipeline.sources.documents.confined import Unconverted, converted
-from gramtable_pipeline.sources.documents.converters import Converted, html_text, http_response, pdf_text
+from gramtable_pipeline.sources.documents.converters import html_text, http_response, pdf_text
 
 _MAGIC = re.compile(rb"WARC/[01]\.\d+\r?\n[\w-]+:")
 _HTML_TYPES, _PDF_TYPE = ("text/html", "application/xhtml+xml"), "application/pdf"
@@ -48,14 +48,11 @@ def _record(entry: Any, position: str, content: Content) -> Record:
         if max(len(body), entry.content_length) > limits.RECORD_CHARACTERS:
             return Malformed(position, limits.TOO_LONG)
         if media_type.startswith(_PDF_TYPE):
-            return _document(address, converted(pdf_text, body))
+            return converted(pdf_text, body)[0]._replace(id=address, url=address)
         if not (codec := charset_of(body, content.name, _CODECS.get(declared, declared) or content.config.encoding)):
             return Skipped(_NOT_TEXT)
         text = body.decode(codec, OR_MARK).replace(BAD_BYTE, GAP)  # crawlers cut long pages at any byte
-        return _document(address, converted(html_text, text) if media_type.startswith(_HTML_TYPES) else Converted(text))
+        page = converted(html_text, text) if media_type.startswith(_HTML_TYPES) else Document("", "", text)
+        return page._replace(id=address, url=address)
     except Unconverted as error:
         return Malformed(position, str(error))
-
-
-def _document(address: str, page: Converted) -> Document:
-    return Document(address, page.title, page.text, url=address, description=page.description, page=page.page)

@@ -3,7 +3,9 @@
 import re
 from bisect import bisect_left
 from itertools import accumulate, pairwise
-from typing import Any, NamedTuple
+from typing import Any
+
+from gramtable_pipeline.sources.document import Document
 
 _NOT_CONTENT = """nav, footer:not(article footer, blockquote footer), [role=navigation], [role=contentinfo],
     [role=search], [hidden], [style*="display:none"], [style*="display: none"], a.headerlink, script, style, noscript,
@@ -13,14 +15,8 @@ _SELF_CLOSED = re.compile(r"<(script|title|style|textarea|iframe)\b[^<>]*/>")
 _LONGEST_REPEATED = 200
 
 
-class Page(NamedTuple):
-    body: str
-    title: str
-    url: str
-    description: str
-
-
-def page_of(markup: str) -> Page:
+def page_of(markup: str) -> Document:
+    """Returns a page's title, address and description, with the HTML of its content as the text."""
     from resiliparse.parse.html import HTMLTree
 
     tree: Any = HTMLTree.parse(_SELF_CLOSED.sub(r"<\1></\1>", markup))
@@ -39,7 +35,7 @@ def page_of(markup: str) -> Page:
             _unwrap(tree, table, rows)
         elif table.query_selector("[rowspan]"):
             _repeat_spanning_cells(tree, rows)
-    return Page(tree.body.html if tree.body else "", tree.title or "", url, description)
+    return Document("", tree.title or "", tree.body.html if tree.body else "", url=url, description=description)
 
 
 def _all(node: Any, selector: str) -> list[Any]:
