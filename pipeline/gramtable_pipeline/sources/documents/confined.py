@@ -58,7 +58,8 @@ def stop() -> None:
 @cache
 def _process(parent: int) -> subprocess.Popen[bytes]:
     """Starts a parent's process, which ends with its input. Unlike multiprocessing's, it runs no user's script."""
-    command, path = [sys.executable, "-P", "-m", __name__], {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+    command = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"]
+    path = {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
     pipe, quiet = subprocess.PIPE, subprocess.DEVNULL
     return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=quiet, env=os.environ | path | _ONE_THREAD)
 
@@ -68,7 +69,8 @@ def allow_time_for(size: int) -> None:
     signal.setitimer(signal.ITIMER_PROF, limits.CONVERSION_SECONDS * (1 + size / 2**20))
 
 
-def _serve() -> None:
+def serve() -> None:
+    """Runs each converter that the parent sends, and sends back its result or the reason why there is none."""
     with suppress(ValueError):  # a lower limit is set already
         resource.setrlimit(resource.RLIMIT_DATA, (limits.CONVERSION_MEMORY, limits.CONVERSION_MEMORY))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
@@ -84,19 +86,7 @@ def _serve() -> None:
         except ModuleNotFoundError as error:
             result = error
         except Exception as error:  # each library has its own
-            result = _refusal(error)
+            result = Unconverted(f"it can't be converted ({str(error)[:200].rstrip('.') or type(error).__name__})")
         signal.setitimer(signal.ITIMER_PROF, 0)
         pickle.dump(result, results)
         results.flush()
-
-
-def _refusal(error: Exception) -> Exception:
-    from gramtable_pipeline.sources.documents.confined import (
-        Unconverted,
-    )  # the parent's class, and not that of __main__
-
-    return Unconverted(f"it can't be converted ({str(error)[:200].rstrip('.') or type(error).__name__})")
-
-
-if __name__ == "__main__":
-    _serve()
