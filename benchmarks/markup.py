@@ -19,9 +19,8 @@ from gramtable_pipeline.config import IngestConfig
 from gramtable_pipeline.sources.arxiv.tex.converter import convert
 from gramtable_pipeline.sources.containers.content import open_content
 from gramtable_pipeline.sources.document import Document
-from gramtable_pipeline.sources.wikipedia.dumps.elements import is_dump, parse_page, site_of
-from gramtable_pipeline.sources.wikipedia.dumps.pages import pages_of
-from gramtable_pipeline.sources.wikipedia.mediawiki import utf8_chunks
+from gramtable_pipeline.sources.wikipedia.mediawiki import is_dump, site_of, utf8_chunks
+from gramtable_pipeline.sources.wikipedia.pages import pages_of, parse_page
 from gramtable_pipeline.sources.wikipedia.wikitext.article import article_of
 
 _MATHS = re.compile(

@@ -13,7 +13,7 @@ from gramtable_pipeline.sources.containers.content import open_content
 from gramtable_pipeline.sources.document import Document, Malformed, Skipped
 from gramtable_pipeline.sources.source import find_source
 from gramtable_pipeline.sources.wikipedia import mediawiki
-from gramtable_pipeline.sources.wikipedia.dumps.pages import pages_of
+from gramtable_pipeline.sources.wikipedia.pages import pages_of
 from gramtable_schemas.errors import Error
 from tests.support.reading import records_of, texts_of
 

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from gramtable_pipeline.sources.document import GAP
 from gramtable_pipeline.sources.wikipedia.wikitext.marks import ANCHOR, ANCHOR_END, BLOCK, NOTE, SEAM, SOURCE
-from gramtable_pipeline.sources.wikipedia.wikitext.sections import is_back_matter
 from gramtable_pipeline.sources.wikipedia.wikitext.sentences import ends_sentence, tidy
 
 _UNSEEN = f" \t\r{NOTE}{SEAM}"
@@ -18,6 +17,26 @@ _SOURCE_ITEM = re.compile(rf"""[\s'"{SEAM}{NOTE}{GAP}]*+(?:{SOURCE}|https?://)""
 _POINTER = re.compile(r":\s*''(?:See also|See |Main articles?|Further information|For )")
 # Nothing but labels for what was dropped.
 _HOLLOW = re.compile(rf"(?=.*{GAP})(?:[^:.]{{1,40}}:|See also)?(?>\([^()]*+\)|\W)*+")
+# Headings under which a wiki lists its sources and links.
+_BACK_MATTER = frozenset(
+    re.split(
+        r",\s*",
+        """references, reference, notes, footnotes, endnotes, citations, sources, bibliography, works cited,
+        further reading, external links, external link, see also, literature, general references, cited sources,
+        cited works, primary sources, secondary sources, additional reading, explanatory notes, other websites,
+        related pages, translations, anagrams,
+        einzelnachweise, weblinks, literatur, quellen, anmerkungen, siehe auch,
+        références, liens externes, bibliographie, voir aussi, articles connexes, annexes,
+        referencias, enlaces externos, bibliografía, véase también, notas,
+        note, bibliografia, collegamenti esterni, voci correlate, altri progetti,
+        referências, ligações externas, ver também, externe links, zie ook, referenties, bronnen,
+        przypisy, linki zewnętrzne, zobacz też, referenser, källor, externa länkar, se även,
+        примечания, литература, ссылки, источники, см. также, примітки, посилання, джерела, див. також,
+        източници, бележки, външни препратки, вижте също,
+        脚注, 出典, 参考文献, 関連項目, 外部リンク, 參考文獻, 参考资料, 參考資料, 外部链接, 外部連結, 参见, 參見""",
+    )
+)
+_CONJUNCTION = re.compile(r",? (?:and|&|et|und|y) |, ")
 
 
 class _Kind(Enum):
@@ -112,8 +131,8 @@ def _without_back_matter(blocks: Iterator[_Block]) -> Iterator[_Block]:
         if block.kind is _Kind.HEADING:
             heading = _tidied(block)
             if not level or heading.level <= level:
-                title = heading.text.replace(ANCHOR, "").replace(ANCHOR_END, "")
-                level = heading.level if is_back_matter(title) else 0
+                title = heading.text.replace(ANCHOR, "").replace(ANCHOR_END, "").lower().rstrip(":.")
+                level = heading.level if _BACK_MATTER.issuperset(_CONJUNCTION.split(title)) else 0
             yield heading
         elif not level:
             yield _tidied(block)
