@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import PurePath
 
-from gramtable_pipeline.sources.arxiv import papers
+from gramtable_pipeline.sources.arxiv import latex, papers
 from gramtable_pipeline.sources.containers.content import Content
 from gramtable_pipeline.sources.document import Record, Skipped
 
@@ -17,7 +17,7 @@ _BYTES_PER_MEMBER = 2048  # so that a multitude of empty files is bounded too
 _FOLDER_DEPTH = 16
 
 
-class Held:
+class PaperBuffer:
     """Buffers an archive's members until their paper is whole.
 
     `paper_id` is given where the whole archive is one paper.
@@ -34,7 +34,7 @@ class Held:
         return bool(self._sources)
 
     def add_source(self, name: str, member: Content) -> Iterator[Record]:
-        source = papers.source_of(member)
+        source = latex.source_of(member)
         yield from self._make_room(name, len(source or ""))
         self._sources[name] = source
 
@@ -46,15 +46,15 @@ class Held:
     def release(self, keeping: str | None = None) -> Iterator[Record]:
         """Reads all members, but for those whose names begin with `keeping`."""
         names = [name for name in self._sizes if keeping is None or not name.startswith(keeping)]
-        sorting = papers.sort_files(names, filter(self._sources.__contains__, names), self._sources.get)
-        for main in sorting.papers:
-            is_whole = self._paper_id and len(sorting.papers) == 1
+        files = papers.sort_files(names, filter(self._sources.__contains__, names), self._sources.get)
+        for main in files.papers:
+            is_whole = self._paper_id and len(files.papers) == 1
             paper_id = self._paper_id if is_whole else f"{self._paper_id or PurePath(self._archive).name}/{main}"
             file = "" if self._paper_id else f"{self._archive}/{main}"
             folder, name = posixpath.split(main)
-            yield papers.read_paper(name, partial(self._load, folder), paper_id, main, file)
-        yield from [Skipped(papers.APPARATUS)] * len(sorting.apparatus)
-        for name in sorting.others:
+            yield latex.read_paper(name, partial(self._load, folder), paper_id, main, file)
+        yield from [Skipped(papers.APPARATUS)] * len(files.apparatus)
+        for name in files.others:
             yield from self._read_other(name, self._reopened(name))
         for name in names:
             self._size -= self._sizes.pop(name)
@@ -83,4 +83,4 @@ class Held:
 
     def _load(self, folder: str, path: str) -> str | None:
         name = posixpath.join(folder, path)
-        return papers.source_of(self._reopened(name)) if name in self._members else self._sources.get(name)
+        return latex.source_of(self._reopened(name)) if name in self._members else self._sources.get(name)

@@ -6,12 +6,7 @@ from collections.abc import Collection, Iterable
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from gramtable_pipeline.sources import limits
-from gramtable_pipeline.sources.arxiv.tex.converter import convert
 from gramtable_pipeline.sources.arxiv.tex.inputs import Load, paths_for
-from gramtable_pipeline.sources.arxiv.tex.stream import BadTex
-from gramtable_pipeline.sources.containers.content import Content
-from gramtable_pipeline.sources.document import Document, Malformed, Record
 
 SUFFIXES = (".tex", ".ltx", ".latex")
 APPARATUS = "figures and other files of papers"
@@ -42,6 +37,19 @@ _MENTION = re.compile(
     r"|csv[a-z]{1,30})|\btable)\s*+(?:\[[^][]*+\]\s*+)?\{([^{}]{1,300})\}"
     r"|\\input +([^\s{}\\]{1,300})"
 )
+_ARCHIVES = (
+    r"(?:astro|hep|nucl|quant|acc|ao|atom|chem|plasm|math)-(?:ph|th|ex|lat)|cond-mat|gr-qc|math|cs|physics|nlin|q-bio"
+    r"|q-alg|alg-geom|dg-ga|funct-an|chao-dyn|solv-int|patt-sol|adap-org|comp-gas|cmp-lg|mtrl-th|supr-con|bayes-an"
+)
+_ARXIV_NAME = re.compile(
+    rf"(?:arXiv-)?(?:(\d\d[01]\d\.\d{{4,5}})|({_ARCHIVES})(\d{{7}}))(?:v\d+)?\.(?:gz|tar\.gz|tgz|tar|pdf)"
+)
+
+
+def paper_id_of(name: str) -> str:
+    """Returns an ID such as 2301.00001 or hep-th/9901001, if a file is named as arXiv names its papers."""
+    found = _ARXIV_NAME.fullmatch(PurePosixPath(name).name)
+    return (found[1] or f"{found[2]}/{found[3]}") if found else ""
 
 
 def starts_document(source: str) -> bool:
@@ -52,6 +60,14 @@ def starts_document(source: str) -> bool:
 
 def is_source(path: str) -> bool:
     return path.lower().endswith(SUFFIXES)
+
+
+def is_unnamed_source(path: str, head: bytes) -> bool:
+    """Tells whether a file is a paper's main file, by its content.
+
+    Early papers called their main file anything. Latin-1 is enough to tell, and never fails.
+    """
+    return not is_apparatus(path) and starts_document(head.decode("latin-1"))
 
 
 def is_apparatus(path: str) -> bool:
@@ -68,13 +84,13 @@ def is_never_text(path: str) -> bool:
     return _NEVER_TEXT.fullmatch(path) is not None
 
 
-class Sorting(NamedTuple):
+class SortedFiles(NamedTuple):
     papers: list[str]  # main files; the sources that they pull in are in none of the lists
     apparatus: list[str]
     others: list[str]  # nothing to do with any paper
 
 
-def sort_files(paths: Collection[str], sources: Iterable[str], load: Load) -> Sorting:
+def sort_files(paths: Collection[str], sources: Iterable[str], load: Load) -> SortedFiles:
     """Sorts files into papers and what belongs to them.
 
     A fragment among the TeX `sources` is a paper where no whole document is in its folder or above it.
@@ -93,14 +109,14 @@ def sort_files(paths: Collection[str], sources: Iterable[str], load: Load) -> So
     candidates = documents + [path for path in mentions if not _is_under(path, homes)]
     papers, pulled_in = _outermost(candidates, mentions, set(paths))
     homes = _folders(papers)
-    sorting = Sorting(sorted(papers), [], [])
+    files = SortedFiles(sorted(papers), [], [])
     for path in paths:
         if path in mentions and (path in papers or path in pulled_in):
             continue
         supports = _first_word(path) in figures or _FIGURES.fullmatch(path) if is_pdf(path) else is_apparatus(path)
         belongs = path in mentions or path in pulled_in or (supports and _is_under(path, homes))
-        (sorting.apparatus if belongs else sorting.others).append(path)
-    return sorting
+        (files.apparatus if belongs else files.others).append(path)
+    return files
 
 
 def _first_word(path: str) -> str:
@@ -139,22 +155,3 @@ def _outermost(candidates: list[str], mentions: dict[str, list[str]], known: set
         papers.add(main)
         pulled_in |= seen - {main}
     return papers, pulled_in
-
-
-def source_of(content: Content) -> str | None:
-    """Reads a TeX source, or returns None if it is not text or is past the limit on a record."""
-    if content.charset is None:
-        return None
-    text = content.text().read(limits.RECORD_CHARACTERS + 1)
-    return text if len(text) <= limits.RECORD_CHARACTERS else None
-
-
-def read_paper(name: str, load: Load, document_id: str, position: str, file: str = "") -> Record:
-    """Converts a paper to a record. `load` takes paths from the folder of the main file, `name`.
-
-    A paper that arXiv has not named is named by its `file`.
-    """
-    try:
-        return Document(document_id, *convert(name, load), file=file)
-    except BadTex as error:
-        return Malformed(position, str(error))

@@ -9,8 +9,8 @@ from functools import cache
 from typing import IO
 
 from gramtable_pipeline.sources import limits
-from gramtable_pipeline.sources.arxiv import bulk, papers
-from gramtable_pipeline.sources.arxiv.held import Held, ReadOther
+from gramtable_pipeline.sources.arxiv import latex, papers
+from gramtable_pipeline.sources.arxiv.held import PaperBuffer, ReadOther
 from gramtable_pipeline.sources.containers.content import Content, open_content
 from gramtable_pipeline.sources.containers.entries import Entry, entries_of, is_package, is_tar, is_zip
 from gramtable_pipeline.sources.containers.pieces import seekable
@@ -30,11 +30,11 @@ def recognises(content: Content) -> bool:
 
 
 def read(content: Content, read_member: ReadMember) -> Iterator[Record]:
-    if is_zip(content.head) or not (content.path or bulk.paper_id_of(content.name)):
+    if is_zip(content.head) or not (content.path or papers.paper_id_of(content.name)):
         content = replace(content, path=None, stream=seekable(content.stream, content.name, "a zip or tar"))
     if is_zip(content.head) and is_package(content):
         return iter([Skipped("programs and other packages")])
-    left_out = set[str]() if bulk.paper_id_of(content.name) else copy_context().run(_left_out, content)
+    left_out = set[str]() if papers.paper_id_of(content.name) else copy_context().run(_left_out, content)
     entries = (entry for entry in entries_of(content) if entry.name not in left_out and not _is_hidden(entry.name))
     return _read_entries(content, entries, read_member)
 
@@ -65,29 +65,29 @@ def _left_out(content: Content) -> set[str]:
 
 
 def _read_entries(content: Content, entries: Iterator[Entry], read_member: ReadMember) -> Iterator[Record]:
-    paper_id = bulk.paper_id_of(content.name)
+    paper_id = papers.paper_id_of(content.name)
 
     def read_other(name: str, member: Content) -> Iterator[Record]:
         for record in [Skipped(papers.APPARATUS)] if paper_id else read_member(member):
             yield record._replace(position=f"{name}, {record.position}") if isinstance(record, Malformed) else record
 
-    held = Held(read_other, content.name, paper_id)
+    buffer = PaperBuffer(read_other, content.name, paper_id)
     for name, size, stream in entries:
-        if not paper_id and bulk.paper_id_of(name):
+        if not paper_id and papers.paper_id_of(name):
             yield from _read_bulk_member(content, name, stream, read_other)
             continue
         member = content.member(name, stream)
-        if papers.is_source(name) or (paper_id and bulk.is_unnamed_source(name, member)):
-            yield from held.add_source(name, member)
+        if papers.is_source(name) or (paper_id and papers.is_unnamed_source(name, member.head)):
+            yield from buffer.add_source(name, member)
         elif papers.is_pdf(name) and not paper_id and size <= _FIGURE_BYTES:
-            yield from held.add_other(name, replace(member, head=member.stream.read(_FIGURE_BYTES)))
+            yield from buffer.add_other(name, replace(member, head=member.stream.read(_FIGURE_BYTES)))
         elif len(member.head) == size and not member.compression:
-            yield from held.add_other(name, member)
-        elif papers.is_apparatus(name) and (papers.is_never_text(name) or held.has_sources()):
+            yield from buffer.add_other(name, member)
+        elif papers.is_apparatus(name) and (papers.is_never_text(name) or buffer.has_sources()):
             yield Skipped(papers.APPARATUS)
         else:
             yield from read_other(name, member)
-    yield from held.release()
+    yield from buffer.release()
 
 
 def _is_hidden(name: str) -> bool:
@@ -103,7 +103,7 @@ def _read_bulk_member(content: Content, name: str, stream: IO[bytes], read_other
         member = content.member(name, stream)
         if recognises(member) or member.head.startswith(b"%PDF-"):
             return list(read_other(name, member))
-        return [bulk.read_single_file(member, bulk.paper_id_of(name), name)]
+        return [latex.read_single_file(member, papers.paper_id_of(name), name)]
     except (PastLimit, BucketError):
         raise
     except Error as error:
