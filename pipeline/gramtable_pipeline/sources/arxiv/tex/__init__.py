@@ -1,1 +1,1 @@
-"""From TeX to text: `abstract` for arXiv's metadata, `papers` for LaTeX sources."""
+"""From TeX to text: `abstract` for arXiv's metadata, `converter` for LaTeX sources."""

@@ -1,4 +1,4 @@
-"""What well-known commands leave in the text."""
+"""What well-known commands and environments leave in the text."""
 
 import re
 from typing import NamedTuple
@@ -6,6 +6,8 @@ from typing import NamedTuple
 from gramtable_pipeline.sources.document import GAP
 
 BREAK = "\u2029"  # between paragraphs
+# A GAP with a paragraph to itself is layout, and goes. This one stands for part of the argument, and stays.
+LASTING_GAP = "\ufdef"
 
 HEADINGS = ("\\part", "\\chapter", "\\section", "\\subsection", "\\subsubsection", "\\paragraph", "\\subparagraph")
 
@@ -99,9 +101,42 @@ _REFERENCE = re.compile(
 )
 _SENTENCE = re.compile(r"(?:\b[^\W\d_]{1,30}[,.]? ){10}")
 
+# Environments that hold no running text. Any other one is read as paragraphs.
+_ENVIRONMENTS = (
+    ("comment|filecontents|CCSXML", " "),
+    (r"\w*bibliography|references|biblist|\w*keywords?|\w*biography\w*|icmlauthorlist|affiliations", BREAK),
+    (
+        r"equations?|\w*eqnarray\w*|(?:fl|x|xx)?align(?:at|ed)?|gather(?:ed)?|multline|displaymath|dmath"
+        r"|empheq|split|cases|array|[pbvBV]?matrix|tikzcd|CD|prooftree|mathpar"
+        r"|\w*verbatim|lstlisting|minted|alltt|(?:python|py)?code",
+        f" {LASTING_GAP} ",
+    ),
+    (
+        r"\w*(?:figure|table|picture)|\w*tabular\w?|(?:long)?tabu|\w*tblr|tabbing|algorithm\w*|listing|axis|forest"
+        r"|circuitikz|quantikz|overpic|fmffile|tcblisting",
+        f" {GAP} ",
+    ),
+)
+_DROPPED = [(re.compile(rf"\\begin\{{(?!restatable)(?:{names})\*?\}}", re.I), hole) for names, hole in _ENVIRONMENTS]
+_WITHOUT_ARGUMENTS = re.compile(
+    r"\\begin\{(?:proof|theorem|thm|lemma|lem|corollary|cor|proposition|prop|definition|defn|remark|example|claim"
+    r"|tiny|scriptsize|footnotesize|small|large|em|it|bf|sloppypar|verse|acknowledge?ments?)\*?\}",
+    re.IGNORECASE,
+)
+
 
 def command_named(name: str) -> Command | None:
     return _COMMANDS.get(name) or (Command("*[[{", GAP) if _REFERENCE.fullmatch(name) else None)
+
+
+def opens_with_text(opener: str) -> bool:
+    """Tells whether braces straight after this token hold text, and not a width or a setting."""
+    return _WITHOUT_ARGUMENTS.fullmatch(opener) is not None
+
+
+def left_by_environment(opener: str) -> str | None:
+    """Returns what stands for the environment that this token begins, or None if it is to be read."""
+    return next((hole for pattern, hole in _DROPPED if pattern.fullmatch(opener)), None)
 
 
 def reads_as_prose(argument: str) -> bool:

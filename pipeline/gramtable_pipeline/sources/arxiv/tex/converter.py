@@ -6,25 +6,18 @@ from collections.abc import Callable
 from functools import partial
 
 from gramtable_pipeline.sources import limits
-from gramtable_pipeline.sources.arxiv.tex import environments
-from gramtable_pipeline.sources.arxiv.tex.commands import (
-    BREAK,
-    HEADINGS,
-    PRELUDE,
-    Command,
-    command_named,
-    reads_as_prose,
-)
+from gramtable_pipeline.sources.arxiv.tex import commands
+from gramtable_pipeline.sources.arxiv.tex.commands import BREAK, LASTING_GAP, Command, command_named
 from gramtable_pipeline.sources.arxiv.tex.expander import Expander
 from gramtable_pipeline.sources.arxiv.tex.inputs import IMPORT_COMMANDS, INPUT_COMMANDS, Inputs, Load
 from gramtable_pipeline.sources.arxiv.tex.lexer import PAR, is_command, is_text, literal, tokens_of
 from gramtable_pipeline.sources.arxiv.tex.maths import inline_maths
-from gramtable_pipeline.sources.arxiv.tex.prose import LASTING_GAP, Prose
+from gramtable_pipeline.sources.arxiv.tex.prose import Prose
 from gramtable_pipeline.sources.arxiv.tex.stream import TOO_DEEP, BadTex, Stream
 from gramtable_pipeline.sources.arxiv.tex.symbols import ACCENTS, LETTERS, SIGNS, accented
 from gramtable_pipeline.sources.document import GAP
 
-_PRELUDE = list(tokens_of(PRELUDE))
+_PRELUDE = list(tokens_of(commands.PRELUDE))
 _LENGTH = re.compile(r" ?(?:to|plus|minus|=)? ?-?[\d.]+ ?(?:true ?)?(?:pt|em|ex|cm|mm|in|pc|bp|fill?)\b|=-?[\d.]+")
 _SWITCH = Command("")  # such as \it, whose name the next space only ends
 _FILE_NAME = re.compile(r"\S+")
@@ -65,7 +58,7 @@ class _Converter:
             **dict.fromkeys(("\\documentclass", "\\documentstyle"), self._begin_preamble),
             **dict.fromkeys(("\\usepackage", "\\RequirePackage"), self._use_packages),
             **dict.fromkeys(("\\title", "\\icmltitle"), self._keep_title),
-            **dict.fromkeys(HEADINGS, self._heading),
+            **dict.fromkeys(commands.HEADINGS, self._heading),
             **dict.fromkeys(INPUT_COMMANDS, self._input),
             **{name: partial(self._import, name.startswith("\\sub")) for name in IMPORT_COMMANDS},
         }
@@ -95,7 +88,7 @@ class _Converter:
 
     def _is_built_in(self, name: str) -> bool:
         tables = (self._actions, ACCENTS, LETTERS, SIGNS)
-        return any(name in table for table in tables) or bool(command_named(name) or environments.left_by(name))
+        return any(name in table for table in tables) or bool(command_named(name) or commands.left_by_environment(name))
 
     def _write(self, text: str) -> None:
         if self._in_abstract or not self._in_preamble:
@@ -119,14 +112,14 @@ class _Converter:
             self._write(command.leaves)
             if command == _SWITCH and name[-1].isalpha() and name != "\\xspace":
                 self._stream.skip_spaces()
-        elif (hole := environments.left_by(name)) is not None:
+        elif (hole := commands.left_by_environment(name)) is not None:
             self._pass_over(name, name.replace("begin", "end", 1), hole)
         elif name.startswith("\\end{"):
             self._write(BREAK)
         elif name.startswith("\\begin{"):
             self._write(BREAK)
             self._stream.drop("[")
-            if not environments.opens_with_text(name):
+            if not commands.opens_with_text(name):
                 self._drop_unknown_arguments()
         else:
             self._write(GAP)
@@ -141,7 +134,7 @@ class _Converter:
         while stream.peek() == "{" or (stream.peek() == "[" and stream.optional() is not None):
             if stream.take("{"):
                 argument = stream.until("}")
-                if not self._in_preamble and reads_as_prose("".join(argument)):
+                if not self._in_preamble and commands.reads_as_prose("".join(argument)):
                     stream.push(["{", *argument, "}", GAP])
                     return
 
@@ -170,7 +163,7 @@ class _Converter:
         self._maths("\\)")
 
     def _pass_over(self, opener: str, closer: str, hole: str) -> None:
-        environments.pass_over(self._stream, self._expander.definitions, opener, closer)
+        self._expander.pass_over(opener, closer)
         self._write(hole)
 
     def _begin_preamble(self) -> None:
@@ -230,11 +223,9 @@ class _Converter:
         self._stream.push([*self._stream.argument(), PAR])
         return "".join(iter(lambda: self._expander.next() or PAR, PAR)).replace("\\_", "_")
 
-    def _input(self) -> None:
-        if not self._inputs.enter(self._file_name()):
+    def _input(self, folder: str | None = None) -> None:
+        if not self._inputs.enter(self._file_name(), folder):
             self._write(f" {LASTING_GAP} ")
 
     def _import(self, is_relative: bool) -> None:
-        folder = posixpath.join(self._inputs.folder() if is_relative else "", self._file_name())
-        if not self._inputs.enter(self._file_name(), folder):
-            self._write(f" {LASTING_GAP} ")
+        self._input(posixpath.join(self._inputs.folder() if is_relative else "", self._file_name()))

@@ -13,6 +13,7 @@ _CONDITIONAL = re.compile(
 )
 _COMPARISON = re.compile(r"\s*(-?\d{1,12})\s*([<=>])\s*(-?\d{1,12})")
 _RELATIONS = {"<": operator.lt, "=": operator.eq, ">": operator.gt}
+_SHORT, _LONG = 4, 100  # tokens of a macro that are looked at, so that each use costs little
 
 
 class Expander:
@@ -37,6 +38,28 @@ class Expander:
             elif meaning != "\\fi":
                 return meaning
         return token
+
+    def pass_over(self, opener: str, closer: str) -> None:
+        """Skips to `closer`. Drawings are programs, so nothing is obeyed but the macros that may stand for it."""
+        depth = 1
+        while written := self._stream.pop():
+            token = self.definitions.meaning(written)
+            if isinstance(token, Macro):
+                if self._may_delimit(token, (opener, closer, "$" if closer == "$$" else closer)):
+                    self._stream.push(token.expansion(self._stream))
+                continue
+            if token == "$" and closer == "$$" and self._stream.take("$"):
+                return
+            depth += (token == opener) - (token == closer)
+            if not depth:
+                return
+        raise BadTex(f"{opener or closer} is never closed")
+
+    def _may_delimit(self, macro: Macro, edges: tuple[str, ...]) -> bool:
+        """Tells whether a macro holds one of `edges`, or is a short name for a macro that does."""
+        inner = [self.definitions.meaning(token) for token in macro.body[:_SHORT]]
+        bodies = [macro.body, *(other.body for other in inner if isinstance(other, Macro))]
+        return any(edge in body[:_LONG] for body in bodies for edge in edges)
 
     def _holds(self, conditional: str) -> bool:
         """Decides a conditional. A test that only typesetting could answer is false."""

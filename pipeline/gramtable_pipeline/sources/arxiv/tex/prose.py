@@ -4,14 +4,11 @@ import re
 import unicodedata
 
 from gramtable_pipeline.sources import limits
-from gramtable_pipeline.sources.arxiv.tex.commands import BREAK
+from gramtable_pipeline.sources.arxiv.tex.commands import BREAK, LASTING_GAP
 from gramtable_pipeline.sources.arxiv.tex.lexer import as_written
 from gramtable_pipeline.sources.arxiv.tex.stream import BadTex
 from gramtable_pipeline.sources.arxiv.tex.symbols import with_ligatures
 from gramtable_pipeline.sources.document import GAP
-
-# A GAP with a paragraph to itself is layout, and goes. This one stands for part of the argument, and stays.
-LASTING_GAP = "\ufdef"
 
 _GAPS = re.compile(f"{GAP}(?:[ ,;]{{0,2}}{GAP})+")
 _SPACE_BEFORE_STOP = re.compile(r" (?=[,.;:](?: |$))")
