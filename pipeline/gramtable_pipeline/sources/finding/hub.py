@@ -17,8 +17,7 @@ from gramtable.output.wording import printable
 from gramtable_pipeline.config import IngestConfig
 from gramtable_pipeline.sources import limits
 from gramtable_pipeline.sources.document import Part, Record
-from gramtable_pipeline.sources.finding.ignoring import Ignoring, is_excluded
-from gramtable_pipeline.sources.finding.splits import splits_to_read
+from gramtable_pipeline.sources.finding.ignoring import Ignoring, is_excluded, splits_to_read
 from gramtable_pipeline.sources.records.columns import BATCH_ROWS, records_in
 from gramtable_pipeline.sources.records.fields import FieldReader
 from gramtable_pipeline.sources.tally import warn

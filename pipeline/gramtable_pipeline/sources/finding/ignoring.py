@@ -1,14 +1,16 @@
-"""Which paths of a folder or an archive are left out, and why."""
+"""Which paths of a folder or an archive, and which splits of a dataset, are left out, and why."""
 
 import posixpath
+import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from functools import cache
 from typing import Any
 
+from gramtable.output import progress
+from gramtable.output.wording import printable
 from gramtable_pipeline.config import IngestConfig
-from gramtable_pipeline.sources.finding.splits import test_splits
 from gramtable_pipeline.sources.notices import Notice
 
 _EXCLUDED, _IGNORED = "excluded files and folders", "ignored files and folders"
@@ -18,6 +20,9 @@ _WHY = {
     LINKS: "left out {}, for linking to a place outside it. Set ingest.follow_links=true to read such files.",
     _SPLITS: "left out {}, as a test or validation split beside train. To read one, give it as an input.",
 }
+_CORPUS_FILE = re.compile(r"\.(?:jsonl?|ndjson|[ct]sv|parquet|arrow|txt)(?:\.\w+)?\Z")
+_SPLIT = re.compile(r"(?<![a-z])(train|test|valid(?:ation)?|val|dev|eval(?:uation)?)(?:ing)?(?![a-z])")
+_SHARD = re.compile(r"[-_.]*(?:[0-9a-f]{16,}|(?<!\d)(?!(?:19|20)\d\d(?!\d))\d+)(?:-of-\d+)?")
 
 
 class Ignoring:
@@ -47,7 +52,7 @@ class Ignoring:
         return False
 
     def tests_among(self, paths: Iterable[str]) -> set[str]:
-        self.left_out[_SPLITS] = test_splits(paths)
+        self.left_out[_SPLITS] = _test_splits(paths)
         return self.left_out[_SPLITS]
 
     def notices(self) -> list[Notice]:
@@ -57,6 +62,29 @@ class Ignoring:
             warning = f"{self._source}: {_WHY[kind].format(examples)}" if kind in _WHY else ""
             notices += [Notice(kind, warning, len(paths))] * bool(paths)
         return notices
+
+
+def splits_to_read(splits: Collection[str], dataset: str, how_to_choose: str) -> list[str]:
+    """Chooses `train`, or else all splits but those for testing: a table should not hold what it is tested on."""
+    others = [split for split in splits if not (found := _SPLIT.search(split)) or found[1] == "train"]
+    read = ["train"] if "train" in splits else others or list(splits)
+    if len(splits) > 1:
+        left = ", ".join(split for split in splits if split not in read)
+        choice = f"the split{'s' * (len(read) > 1)} {', '.join(read)}" + f", and not {left}" * bool(left)
+        progress.log(printable(f"{dataset}: reading {choice}. To choose a split, {how_to_choose}."))
+    return read
+
+
+def _test_splits(paths: Iterable[str]) -> set[str]:
+    """Picks the files that are named, or lie in a folder that is named, as a train split is but for the split."""
+    found: dict[tuple[str, str], dict[str, list[str]]] = {}
+    for path in paths:
+        for split in _SPLIT.finditer(lower := path.lower()) if _CORPUS_FILE.search(path.lower()) else ():
+            rest = _SHARD.sub("", _CORPUS_FILE.sub("", lower[split.end() :]).partition("/")[0])
+            found.setdefault((lower[: split.start()], rest), {}).setdefault(split[1], []).append(path)
+    trained = {key for key, splits in found.items() if splits.pop("train", None)}
+    beside_train = (splits for (start, rest), splits in found.items() if trained & {(start, rest), (start, "")})
+    return {path for splits in beside_train for own in splits.values() for path in own}
 
 
 def is_excluded(path: str, config: IngestConfig) -> bool:

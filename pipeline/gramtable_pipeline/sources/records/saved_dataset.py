@@ -10,7 +10,7 @@ from typing import Any
 from gramtable.storage.locations import Location
 from gramtable_pipeline.config import IngestConfig
 from gramtable_pipeline.sources.document import Part, Record, Skipped
-from gramtable_pipeline.sources.finding.splits import splits_to_read
+from gramtable_pipeline.sources.finding.ignoring import splits_to_read
 from gramtable_pipeline.sources.records.columns import explaining_arrow_damage, records_in
 from gramtable_pipeline.sources.records.fields import FieldReader
 from gramtable_schemas.errors import Error
