@@ -99,16 +99,16 @@ def _read_content(content: Content, named: bool = False) -> Iterator[Record]:
 
 
 def read_part(part: Part, config: IngestConfig) -> Iterator[Record | Notice]:
-    return with_notices(_cleared(part, config))
+    return with_notices(_storable_records(part, config))
 
 
-def _cleared(part: Part, config: IngestConfig) -> Iterator[Record]:
+def _storable_records(part: Part, config: IngestConfig) -> Iterator[Record]:
     ids, before = Ids(part.base, config), ""
     for record in part.read(config):
         if isinstance(record, Document):
             # From redacted text, because a pattern may match around a heading and not in it.
             lead = lead_after(before) if record.piece and not record.is_code else ""
-            checked = ids.exclusion(record) or _checked(record, lead, ids, config)
+            checked = ids.exclusion(record) or _storable(record, lead, ids, config)
             before = lead + checked.text if isinstance(checked, Document) else lead
             yield checked
         elif isinstance(record, Malformed):  # its reason may quote it
@@ -117,7 +117,7 @@ def _cleared(part: Part, config: IngestConfig) -> Iterator[Record]:
             yield record
 
 
-def _checked(document: Document, lead: str, ids: Ids, config: IngestConfig) -> Record:
+def _storable(document: Document, lead: str, ids: Ids, config: IngestConfig) -> Record:
     """Applies the checks that a document from any reader must pass, and takes out what must not be stored."""
     if (is_long := len(document.text) > limits.RECORD_CHARACTERS) or BAD_BYTE in document.text:
         name = ids.of(document._replace(position="")) + document.position

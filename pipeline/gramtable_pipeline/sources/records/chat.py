@@ -36,7 +36,6 @@ def template_of(model: str) -> list[str]:
 
 @cache
 def _loaded(model: str) -> tuple[Any, re.Pattern[str]]:
-
     from gramtable.pretrained.loading import auto_tokenizer
 
     tokenizer = auto_tokenizer(model, "tokenizer for ingest.chat_template")

@@ -7,7 +7,7 @@ from typing import Any
 from gramtable_pipeline.config import IngestConfig
 from gramtable_pipeline.sources.containers.content import explaining_damage
 from gramtable_pipeline.sources.document import Record
-from gramtable_pipeline.sources.records.fields import WEIGHED_RECORDS, FieldReader
+from gramtable_pipeline.sources.records.fields import CHECKED_RECORDS, FieldReader
 from gramtable_pipeline.sources.records.layouts import column_numbers, layout_of
 
 BATCH_ROWS = 256
@@ -31,16 +31,16 @@ def records_in(batches: Iterable[Any], reader: FieldReader, config: IngestConfig
     number = before
     for batch in batches:
         if not number and not config.text_field:
-            weigh(batch, reader)
+            check_first_rows(batch, reader)
         for fields in _rows(batch.select(needed_columns(batch.schema, config))):
             number += 1
             yield reader.record(fields, number)
 
 
-def weigh(batch: Any, reader: FieldReader) -> None:
+def check_first_rows(batch: Any, reader: FieldReader) -> None:
     """Shows the reader the first rows with all their text, of which it is later given only what it needs."""
-    for fields in _rows(batch.slice(0, WEIGHED_RECORDS).select(text_columns(batch.schema))):
-        reader.weigh(fields)
+    for fields in _rows(batch.slice(0, CHECKED_RECORDS).select(text_columns(batch.schema))):
+        reader.check_choice(fields)
 
 
 def _rows(batch: Any) -> Iterator[dict[str, Any]]:

@@ -30,7 +30,7 @@ Row = tuple[int, list[str] | None]  # its line, and its cells if they can be rea
 
 
 class _Table(NamedTuple):
-    merit: tuple[float, ...]
+    score: tuple[float, ...]
     separator: str
     is_padded: bool  # spaces follow each separator
     line: int  # of the header, or of the first row
@@ -44,7 +44,7 @@ def recognises(content: Content) -> bool:
         return False
     table = _table_of(content)
     has_number = column_numbers(content.config.text_field) and table.separator == "\t"
-    return bool(has_number or (all(table.merit[:3]) and not table.is_padded and table.rows[1:] and table.rows[0][0]))
+    return bool(has_number or (all(table.score[:3]) and not table.is_padded and table.rows[1:] and table.rows[0][0]))
 
 
 def holds_only_numbers(content: Content) -> bool:
@@ -138,11 +138,11 @@ def _rows(lines: Iterable[str | None], separator: str, is_padded: bool) -> Itera
 
 def _table_of(content: Content) -> _Table:
     declared = _DECLARED.match(content.opening)
-    tables = (_parted_by(separator, content) for separator in ([declared[1]] if declared else _SEPARATORS))
-    return max(tables, key=lambda table: table.merit)
+    tables = (_table_with(separator, content) for separator in ([declared[1]] if declared else _SEPARATORS))
+    return max(tables, key=lambda table: table.score)
 
 
-def _parted_by(separator: str, content: Content) -> _Table:
+def _table_with(separator: str, content: Content) -> _Table:
     """Finds the header that this separator gives: the first row that is as wide as most, which a title is not."""
 
     def names_text(cells: list[str]) -> bool:
@@ -162,5 +162,5 @@ def _parted_by(separator: str, content: Content) -> _Table:
     is_padded = separator != "\t" and lines[line - 1].count(f"{separator} ") == lines[line - 1].count(separator) > 0
     fitting = sum(_width(cells) <= len(header) <= len(cells) for cells in below)
     is_table = _width(header) > 1 and 2 * fitting > len(below) and (line == min(rows) or not is_padded)
-    merit = names_text(header) and _width(header) > 1, names_text(header), is_table, is_table * fitting / len(rows)
-    return _Table(merit, separator, is_padded, line, below)
+    score = names_text(header) and _width(header) > 1, names_text(header), is_table, is_table * fitting / len(rows)
+    return _Table(score, separator, is_padded, line, below)

@@ -16,10 +16,18 @@ from gramtable_pipeline.sources.notices import note
 from gramtable_pipeline.sources.records.chat import BadConversation, rendered
 from gramtable_pipeline.sources.records.data_files import holds_prose
 from gramtable_pipeline.sources.records.layouts import Layout, layout_of
-from gramtable_pipeline.sources.records.nested import Turn, folded, labelled, prose_of, strings_in, turns_of, values_at
+from gramtable_pipeline.sources.records.nested import (
+    Turn,
+    as_sections,
+    folded,
+    prose_of,
+    strings_in,
+    turns_of,
+    values_at,
+)
 from gramtable_pipeline.sources.wikipedia import wikimedia
 
-WEIGHED_RECORDS = 32  # at the start of a file, in which the text is compared with the other fields
+CHECKED_RECORDS = 32  # at the start of a file, in which the text is compared with the other fields
 _LISTED_FIELDS, _LISTED_CHARACTERS = 30, 60
 _WORDS = re.compile(r"[^\W\d]\W?\s|[^\0-\x7f]")
 _PAGE = re.compile(r"\s*([0-9]{1,9})(?:\.0)?\s*")  # CSV has only strings, and pandas makes floats of a column with gaps
@@ -43,7 +51,7 @@ class FieldReader:
 
     def __init__(self, file: str, config: IngestConfig, start: int = 0) -> None:
         self._file, self._name, self._config, self._start = file, PurePath(file).name, config, start
-        self._weighed, self._taken, self._passed_over = 0, 0, Counter[str]()
+        self._checked, self._read_characters, self._unread_characters = 0, 0, Counter[str]()
 
     def unnamed(self, text: str, number: int) -> Document:
         """Makes a document of a record that has no ID of its own."""
@@ -68,7 +76,7 @@ class FieldReader:
             return skipped
         if BAD_BYTE in found.text:
             return Malformed(position, NOT_IN_ENCODING)
-        self.weigh(fields)
+        self.check_choice(fields)
         title, text = _label(fields, layout.title), found.text
         if found.turns and config.chat_template:
             try:
@@ -86,7 +94,7 @@ class FieldReader:
         layout = layout_of(tuple(cells), self._config.text_field)
         if self._config.text_field or self._config.chat_template:
             return self.record(cells, number)
-        self._weighed, has_own_text = WEIGHED_RECORDS, has_text(cells, self._config)
+        self._checked, has_own_text = CHECKED_RECORDS, has_text(cells, self._config)
         record = self.record(cells if has_own_text else cells | {"text": ""}, number)
         if not isinstance(record, Document):
             return record
@@ -98,29 +106,26 @@ class FieldReader:
         )
         return record._replace(text=prose_of("\n".join(facts), record.text))
 
-    def weigh(self, fields: Mapping[str, Any]) -> None:
+    def check_choice(self, fields: Mapping[str, Any]) -> None:
         """Warns if the first records lack a named field, or have twice the text in a field that is not read."""
-        if self._weighed >= WEIGHED_RECORDS:
+        if self._checked >= CHECKED_RECORDS:
             return
-        self._weighed += 1
+        self._checked += 1
         layout = layout_of(tuple(fields), self._config.text_field)
         if layout.missing and layout.paths:
-            note(
-                "", f"{self._file} has records with no field {_listed(layout.missing)}, which ingest.text_field names."
-            )
+            missing = _listed(layout.missing)
+            note("", f"{self._file} has records with no field {missing}, which ingest.text_field names.")
         if self._config.text_field or wikimedia.is_article(fields, layout) or not has_text(fields, self._config):
             return
         found = _text_in(fields, layout)
-        self._taken += len(found.text)
+        self._read_characters += len(found.text)
         for path, text in strings_in({name: fields[name] for name in fields if name not in found.read_from}):
-            self._passed_over[path] += len(text) * holds_prose({path: text})
-        for path, _ in self._passed_over.most_common(1):
+            self._unread_characters[path] += len(text) * holds_prose({path: text})
+        for path, _ in self._unread_characters.most_common(1):
             field = path.partition(".")[0]
-            if (
-                sum(n for other, n in self._passed_over.items() if other.partition(".")[0] == field)
-                > 2 * self._taken + 20
-            ):
-                self._weighed = WEIGHED_RECORDS
+            unread = sum(size for other, size in self._unread_characters.items() if other.partition(".")[0] == field)
+            if unread > 2 * self._read_characters + 20:
+                self._checked = CHECKED_RECORDS
                 note(
                     "files with a longer field unread",
                     f"{self._file}: the text is taken from {_listed(found.read_from)}, but {_listed([path])} is much "
@@ -128,9 +133,11 @@ class FieldReader:
                 )
 
     def _explain(self, fields: Mapping[str, Any], path: str = "", value: object = None) -> str:
+        wanted, names = self._config.text_field, _listed(_paths(fields))
         if not path:
-            return no_text_field(_paths(fields), self._config)
-        remedy = f"Name a field of text with --set ingest.text_field=NAME; it has {_listed(_paths(fields))}"
+            lacks = f"no field {_listed(wanted)}" if wanted else "no field that is known to hold text"
+            return f"it has {lacks}: it has {names}. Name the text's field with --set ingest.text_field=NAME"
+        remedy = f"Name a field of text with --set ingest.text_field=NAME; it has {names}"
         return f"its field '{path}' holds {kind_of(value)}, not text. {remedy}"
 
 
@@ -159,7 +166,7 @@ def _text_in(fields: Mapping[str, Any], layout: Layout) -> _Text:
     # Beside an abstract, a field of one word is a file's name or the like.
     is_word = _ONE_WORD.fullmatch if layout.sections[1:] else lambda _: False
     sections = [
-        "" if isinstance(own := fields[name], str) and is_word(own) else labelled(own) for name in layout.sections
+        "" if isinstance(own := fields[name], str) and is_word(own) else as_sections(own) for name in layout.sections
     ]
     bodies = (value for name, value in zip(layout.sections, sections, strict=True) if folded(name) != "abstract")
     if prose_of(*bodies) or any(isinstance(value, list | dict) and prose_of(value) for value in sections):
@@ -189,7 +196,7 @@ def _turns(name: str, messages: Any) -> list[Turn]:
 def _pair(fields: Mapping[str, Any], layout: Layout) -> list[Turn]:
     """Returns a question and its answer as two turns, or none if the fields only have such names."""
     asked, answers = ([fields[name] for name in names] for names in (layout.prompt, layout.answers))
-    prompt = prose_of(*map(labelled, asked))
+    prompt = prose_of(*map(as_sections, asked))
     if prompt and not any(isinstance(value, list | dict) for value in asked):  # beside choices, a number is an index
         answers = [str(answer) if isinstance(answer, int | float) else answer for answer in answers]
     reply = prose_of(*dict.fromkeys(map(prose_of, answers)))
@@ -245,11 +252,6 @@ def _outside_categories(fields: Mapping[str, Any], layout: Layout, wanted: tuple
 def _categories(listing: str) -> list[str]:
     """Splits a listing of categories: by spaces as arXiv does, by commas, or as a list's text."""
     return re.findall(r"[\w.-]+", listing.casefold())
-
-
-def no_text_field(names: Iterable[str], config: IngestConfig) -> str:
-    lacks = f"no field {_listed(config.text_field)}" if config.text_field else "no field that is known to hold text"
-    return f"it has {lacks}: it has {_listed(names)}. Name the text's field with --set ingest.text_field=NAME"
 
 
 def _listed(names: Iterable[str]) -> str:

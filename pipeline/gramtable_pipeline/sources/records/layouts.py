@@ -82,7 +82,7 @@ def layout_of(names: tuple[str, ...], text_fields: tuple[str, ...]) -> Layout:
     layout = Layout((), id=one(ID_NAMES), title=one(_TITLE_NAMES), categories=one(("categories",)))
     layout = layout._replace(urls=every(_URL_NAMES), pages=every(_PAGE_NAMES))
     if text_fields:
-        found = {field: _path(names, field) for field in _parted(names, text_fields)}
+        found = {field: _path(names, field) for field in _split_at_commas(names, text_fields)}
         missing = tuple(field for field, path in found.items() if not path)
         return layout._replace(paths=tuple(filter(None, found.values())), missing=missing)
     alike = [name for name in names if _ENDS_LIKE_TEXT.search(name)]
@@ -103,11 +103,11 @@ def layout_of(names: tuple[str, ...], text_fields: tuple[str, ...]) -> Layout:
 
 def column_numbers(text_fields: tuple[str, ...]) -> list[int]:
     """Returns the numbers that ingest.text_field gives, if it gives nothing else."""
-    fields = _parted((), text_fields)
+    fields = _split_at_commas((), text_fields)
     return list(map(int, fields)) if all(field.isdecimal() and len(field) < 10 for field in fields) else []
 
 
-def _parted(names: tuple[str, ...], text_fields: tuple[str, ...]) -> list[str]:
+def _split_at_commas(names: tuple[str, ...], text_fields: tuple[str, ...]) -> list[str]:
     """Commas part several fields, unless they are in a field's own name."""
     parts = ([field] if first_named(names, [field]) else field.split(",") for field in text_fields)
     return [field.strip() for part in parts for field in part]

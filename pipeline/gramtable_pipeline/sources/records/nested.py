@@ -62,7 +62,7 @@ def _pieces(value: Any, last_heading: str = "") -> Iterator[str]:
             yield from pieces
 
 
-def labelled(value: Any) -> Any:
+def as_sections(value: Any) -> Any:
     """Makes a list of what some corpora key by heading or by letter, or keep as a list of each field."""
     if not isinstance(value, dict):
         return value
@@ -74,21 +74,19 @@ def labelled(value: Any) -> Any:
 
 
 def _heading(value: Any) -> str:
-    if not isinstance(value, dict):
-        return ""
-    name = first_named(value, _HEADINGS if first_named(value, _SPEAKERS) else (*_HEADINGS, "name"))
+    is_turn = isinstance(value, dict) and first_named(value, _SPEAKERS)  # whose "name" is its speaker's
+    return _string_named(value, _HEADINGS if is_turn else (*_HEADINGS, "name"))
+
+
+def _string_named(value: Any, wanted: Iterable[str]) -> str:
+    name = first_named(value, wanted) if isinstance(value, dict) else None
     return value[name] if name and isinstance(value[name], str) else ""
 
 
 def turns_of(messages: list[Any]) -> list[Turn]:
     """Lists the turns that have text. Those with no speaker alternate, and the user begins."""
-    turns = (Turn(_speaker(item) or ("user", "assistant")[at % 2], prose_of(item)) for at, item in enumerate(messages))
-    return [turn for turn in turns if turn.text]
-
-
-def _speaker(message: Any) -> str:
-    name = first_named(message, _SPEAKERS) if isinstance(message, dict) else None
-    return message[name] if name and isinstance(message[name], str) else ""
+    speakers = (_string_named(item, _SPEAKERS) or ("user", "assistant")[at % 2] for at, item in enumerate(messages))
+    return [turn for turn in map(Turn, speakers, map(prose_of, messages)) if turn.text]
 
 
 def strings_in(fields: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:

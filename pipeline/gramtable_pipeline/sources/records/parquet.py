@@ -14,13 +14,13 @@ from gramtable_pipeline.sources.containers.pieces import seekable
 from gramtable_pipeline.sources.document import Part, Record
 from gramtable_pipeline.sources.records.columns import (
     BATCH_ROWS,
+    check_first_rows,
     explaining_arrow_damage,
     needed_columns,
     records_in,
     text_columns,
-    weigh,
 )
-from gramtable_pipeline.sources.records.fields import WEIGHED_RECORDS, FieldReader
+from gramtable_pipeline.sources.records.fields import CHECKED_RECORDS, FieldReader
 
 _MAGIC = b"PAR1"
 _BUFFER_BYTES = 1 << 20
@@ -76,6 +76,8 @@ def _read_groups(
         reader, schema = FieldReader(name, config), file.schema_arrow
         if not rows_before and not config.text_field:
             with suppress(OSError, ValueError, StopIteration):  # damage matters only in the columns that are needed
-                weigh(next(file.iter_batches(WEIGHED_RECORDS, groups, text_columns(schema), use_threads=False)), reader)
+                check_first_rows(
+                    next(file.iter_batches(CHECKED_RECORDS, groups, text_columns(schema), use_threads=False)), reader
+                )
         batches = file.iter_batches(BATCH_ROWS, groups, needed_columns(schema, config), use_threads=False)
         yield from records_in(batches, reader, config, rows_before)
