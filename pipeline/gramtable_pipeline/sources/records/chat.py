@@ -1,19 +1,30 @@
-"""Renders conversations as a model reads them."""
+"""A conversation's turns, and their text as a model reads it."""
 
 import re
 from collections.abc import Iterable
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from gramtable_pipeline.sources.document import GAP
-from gramtable_pipeline.sources.records.nested import Turn
+from gramtable_pipeline.sources.records.nested import SPEAKERS, prose_of, string_named
 from gramtable_schemas.errors import Error
 
 _ROLES = {"human": "user", "prompter": "user", "gpt": "assistant", "bot": "assistant", "model": "assistant"}
 
 
+class Turn(NamedTuple):
+    role: str
+    text: str
+
+
 class BadConversation(Exception):
     """A template has rules that a conversation breaks, such as that the roles alternate."""
+
+
+def turns_of(messages: list[Any]) -> list[Turn]:
+    """Lists the turns that have text. Those with no speaker alternate, and the user begins."""
+    speakers = (string_named(item, SPEAKERS) or ("user", "assistant")[at % 2] for at, item in enumerate(messages))
+    return [turn for turn in map(Turn, speakers, map(prose_of, messages)) if turn.text]
 
 
 def rendered(turns: Iterable[Turn], model: str) -> str:

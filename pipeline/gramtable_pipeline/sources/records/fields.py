@@ -13,18 +13,10 @@ from gramtable_pipeline.sources.containers.charsets import BAD_BYTE, NOT_IN_ENCO
 from gramtable_pipeline.sources.document import Document, Malformed, Record, Skipped
 from gramtable_pipeline.sources.documents.titles import plain_title
 from gramtable_pipeline.sources.notices import note
-from gramtable_pipeline.sources.records.chat import BadConversation, rendered
+from gramtable_pipeline.sources.records.chat import BadConversation, Turn, rendered, turns_of
 from gramtable_pipeline.sources.records.data_files import holds_prose
 from gramtable_pipeline.sources.records.layouts import Layout, layout_of
-from gramtable_pipeline.sources.records.nested import (
-    Turn,
-    as_sections,
-    folded,
-    prose_of,
-    strings_in,
-    turns_of,
-    values_at,
-)
+from gramtable_pipeline.sources.records.nested import as_sections, folded, prose_of, strings_in, values_at
 from gramtable_pipeline.sources.wikipedia import wikimedia
 
 CHECKED_RECORDS = 32  # at the start of a file, in which the text is compared with the other fields

@@ -1,10 +1,10 @@
-"""The text inside nested values: along a path, in sections and content parts, and in a conversation's turns."""
+"""The text inside nested values: along a path, and in sections and content parts."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import zip_longest
-from typing import Any, NamedTuple
+from typing import Any
 
-_SPEAKERS = ("role", "from", "speaker", "author", "sender")
+SPEAKERS = ("role", "from", "speaker", "author", "sender")
 _HEADINGS = ("title", "heading", "header", "section", "section_title", "section_name")
 # In the order in which they are read.
 _HOLDERS = (
@@ -12,11 +12,6 @@ _HOLDERS = (
     *("utterance", "context", "paragraph", "sentences", "parts", "paragraphs", "has_parts", "sections", "subsections"),
     *("contexts", "children", "back_matter"),
 )
-
-
-class Turn(NamedTuple):
-    role: str
-    text: str
 
 
 def folded(name: str) -> str:
@@ -74,19 +69,13 @@ def as_sections(value: Any) -> Any:
 
 
 def _heading(value: Any) -> str:
-    is_turn = isinstance(value, dict) and first_named(value, _SPEAKERS)  # whose "name" is its speaker's
-    return _string_named(value, _HEADINGS if is_turn else (*_HEADINGS, "name"))
+    is_turn = isinstance(value, dict) and first_named(value, SPEAKERS)  # whose "name" is its speaker's
+    return string_named(value, _HEADINGS if is_turn else (*_HEADINGS, "name"))
 
 
-def _string_named(value: Any, wanted: Iterable[str]) -> str:
+def string_named(value: Any, wanted: Iterable[str]) -> str:
     name = first_named(value, wanted) if isinstance(value, dict) else None
     return value[name] if name and isinstance(value[name], str) else ""
-
-
-def turns_of(messages: list[Any]) -> list[Turn]:
-    """Lists the turns that have text. Those with no speaker alternate, and the user begins."""
-    speakers = (_string_named(item, _SPEAKERS) or ("user", "assistant")[at % 2] for at, item in enumerate(messages))
-    return [turn for turn in map(Turn, speakers, map(prose_of, messages)) if turn.text]
 
 
 def strings_in(fields: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
