@@ -206,6 +206,12 @@ def test_a_crawl_gives_its_pages_and_none_of_its_headers(saved_as, pack):
     assert sum(isinstance(record, Skipped) for record in records) == 4
 
 
+@pytest.mark.parametrize("charset", ["none", "base64", "zip", "undefined"])
+def test_a_page_whose_charset_is_no_encoding_is_read(saved_as, charset):
+    page = warc_response("<p>The café opens.".encode(), f"text/html; charset={charset}")
+    assert texts_of(saved_as({"a.warc": page})) == ["The café opens."]
+
+
 def test_a_cut_crawl_is_refused(saved_as):
     for size in range(1, len(CRAWL[-1]) - len("\r\n\r\n"), 3):
         with pytest.raises(Error, match=r"a\.warc is cut short"):

@@ -164,8 +164,9 @@ def test_each_message_of_a_box_is_a_document(saved_as):
     ]
 
 
-@pytest.mark.parametrize("kind", [b"", b"Content-Type: text/plain; charset=unknown-8bit\n"])
-def test_a_careless_message_is_read(saved_as, kind):
+@pytest.mark.parametrize("charset", [b"", b"unknown-8bit", b"quoted-printable", b"base64"])
+def test_a_careless_message_is_read(saved_as, charset):
+    kind = charset and b"Content-Type: text/plain; charset=%s\n" % charset
     mail = b'From: J. Q. <a@coast.example>, "\n%s\nThe caf\xe9 opens at nine.' % kind
     assert texts_of(saved_as({"a.eml": mail}))[0].endswith("The café opens at nine.")
 

@@ -48,6 +48,16 @@ def charset_of(head: bytes, name: str, chosen: str = "") -> str | None:
     return codec
 
 
+def declared_codec(label: str) -> str:
+    """Returns the codec that a header's charset names. It is empty for "none", "base64" and other careless labels."""
+    try:
+        codec = codecs.lookup(label.replace("windows-", "cp")).name
+        b"a".decode(codec, OR_MARK)  # not every codec is for text
+    except (LookupError, ValueError):
+        return ""
+    return codec
+
+
 def is_wide(codec: str) -> bool:
     return codec.startswith(("utf-16", "utf-32"))
 

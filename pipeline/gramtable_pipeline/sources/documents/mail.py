@@ -7,7 +7,6 @@ import codecs
 import io
 import re
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from email import message_from_bytes, policy
 from email.headerregistry import HeaderRegistry
 from functools import partial
@@ -15,7 +14,7 @@ from pathlib import PurePath
 from typing import IO, Any, NamedTuple
 
 from gramtable_pipeline.sources import limits
-from gramtable_pipeline.sources.containers.charsets import charset_of
+from gramtable_pipeline.sources.containers.charsets import charset_of, declared_codec
 from gramtable_pipeline.sources.containers.content import Content
 from gramtable_pipeline.sources.document import Document, Record, Skipped
 from gramtable_pipeline.sources.documents.confined import UNCONVERTED, Unconverted, converted
@@ -92,9 +91,7 @@ def _messages(box: IO[bytes]) -> Iterator[bytes]:
 
 
 def _text_of(body: _Body, content: Content) -> str:
-    declared = content.config.encoding
-    with suppress(LookupError):
-        declared = codecs.lookup(body.charset.replace("windows-", "cp")).name
+    declared = declared_codec(body.charset) or content.config.encoding
     codec = charset_of(body.data, content.name, "" if declared == "ascii" else declared)
     text = body.data.decode(codec or "utf-8", "replace")
     return converted(html_text, text).text if body.is_html else text.replace("\r\n", "\n").strip()

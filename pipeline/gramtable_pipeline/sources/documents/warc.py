@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from gramtable_pipeline.sources import limits
-from gramtable_pipeline.sources.containers.charsets import BAD_BYTE, OR_MARK, charset_of
+from gramtable_pipeline.sources.containers.charsets import BAD_BYTE, OR_MARK, charset_of, declared_codec
 from gramtable_pipeline.sources.containers.content import Content, explaining_damage
 from gramtable_pipeline.sources.document import GAP, Document, Malformed, Record, Skipped
 from gramtable_pipeline.sources.documents.confined import Unconverted, converted
@@ -49,7 +49,8 @@ def _record(entry: Any, position: str, content: Content) -> Record:
             return Malformed(position, limits.TOO_LONG)
         if media_type.startswith(_PDF_TYPE):
             return converted(pdf_text, body)[0]._replace(id=address, url=address)
-        if not (codec := charset_of(body, content.name, _CODECS.get(declared, declared) or content.config.encoding)):
+        declared = declared_codec(_CODECS.get(declared, declared)) or content.config.encoding
+        if not (codec := charset_of(body, content.name, declared)):
             return Skipped(_NOT_TEXT)
         text = body.decode(codec, OR_MARK).replace(BAD_BYTE, GAP)  # crawlers cut long pages at any byte
         page = converted(html_text, text) if media_type.startswith(_HTML_TYPES) else Document("", "", text)
