@@ -1,15 +1,14 @@
 """From Arrow batches to records, for Parquet and for datasets."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from typing import Any
 
-from gramtable.output.wording import printable
 from gramtable_pipeline.config import IngestConfig
+from gramtable_pipeline.sources.containers.content import explaining_damage
 from gramtable_pipeline.sources.document import Record
-from gramtable_pipeline.sources.records.fields import WEIGHED_RECORDS, FieldReader
+from gramtable_pipeline.sources.records.fields import CHECKED_RECORDS, FieldReader
 from gramtable_pipeline.sources.records.layouts import column_numbers, layout_of
-from gramtable_schemas.errors import Error
 
 BATCH_ROWS = 256
 
@@ -32,16 +31,16 @@ def records_in(batches: Iterable[Any], reader: FieldReader, config: IngestConfig
     number = before
     for batch in batches:
         if not number and not config.text_field:
-            weigh(batch, reader)
+            check_first_rows(batch, reader)
         for fields in _rows(batch.select(needed_columns(batch.schema, config))):
             number += 1
             yield reader.record(fields, number)
 
 
-def weigh(batch: Any, reader: FieldReader) -> None:
+def check_first_rows(batch: Any, reader: FieldReader) -> None:
     """Shows the reader the first rows with all their text, of which it is later given only what it needs."""
-    for fields in _rows(batch.slice(0, WEIGHED_RECORDS).select(text_columns(batch.schema))):
-        reader.weigh(fields)
+    for fields in _rows(batch.slice(0, CHECKED_RECORDS).select(text_columns(batch.schema))):
+        reader.check_choice(fields)
 
 
 def _rows(batch: Any) -> Iterator[dict[str, Any]]:
@@ -51,12 +50,7 @@ def _rows(batch: Any) -> Iterator[dict[str, Any]]:
         yield from batch.slice(start, BATCH_ROWS).to_pylist(maps_as_pydicts=maps)
 
 
-@contextmanager
-def explaining_damage(file: str, kind: str) -> Iterator[None]:
+def explaining_arrow_damage(file: str, kind: str) -> AbstractContextManager[None]:
     import pyarrow as pa
 
-    try:
-        yield
-    except (pa.ArrowException, OSError, ValueError, KeyError) as error:
-        cause = printable(str(error).strip().partition("\n")[0])
-        raise Error(f"{file} is cut short or damaged: it is not valid {kind} ({cause}). Get a new copy.") from error
+    return explaining_damage(file, kind, (pa.ArrowException, OSError, ValueError, KeyError))

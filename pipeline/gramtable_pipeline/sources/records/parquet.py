@@ -14,13 +14,13 @@ from gramtable_pipeline.sources.containers.pieces import seekable
 from gramtable_pipeline.sources.document import Part, Record
 from gramtable_pipeline.sources.records.columns import (
     BATCH_ROWS,
-    explaining_damage,
+    check_first_rows,
+    explaining_arrow_damage,
     needed_columns,
     records_in,
     text_columns,
-    weigh,
 )
-from gramtable_pipeline.sources.records.fields import WEIGHED_RECORDS, FieldReader
+from gramtable_pipeline.sources.records.fields import CHECKED_RECORDS, FieldReader
 
 _MAGIC = b"PAR1"
 _BUFFER_BYTES = 1 << 20
@@ -38,7 +38,7 @@ def read(content: Content) -> Iterator[Record]:
 def split(content: Content) -> list[Part] | None:
     if not content.path or content.compression:
         return None
-    with explaining_damage(content.name, "Parquet"), _open(content.path) as file:
+    with explaining_arrow_damage(content.name, "Parquet"), _open(content.path) as file:
         groups = [file.metadata.row_group(index) for index in range(file.num_row_groups)]
     parts: list[Part] = []
     first = size = rows_before = 0
@@ -72,10 +72,12 @@ def _open(source: Location | IO[bytes]) -> Iterator[Any]:
 def _read_groups(
     source: Location | IO[bytes], name: str, groups: range | None, rows_before: int, config: IngestConfig
 ) -> Iterator[Record]:
-    with explaining_damage(name, "Parquet"), _open(source) as file:
+    with explaining_arrow_damage(name, "Parquet"), _open(source) as file:
         reader, schema = FieldReader(name, config), file.schema_arrow
         if not rows_before and not config.text_field:
             with suppress(OSError, ValueError, StopIteration):  # damage matters only in the columns that are needed
-                weigh(next(file.iter_batches(WEIGHED_RECORDS, groups, text_columns(schema), use_threads=False)), reader)
+                check_first_rows(
+                    next(file.iter_batches(CHECKED_RECORDS, groups, text_columns(schema), use_threads=False)), reader
+                )
         batches = file.iter_batches(BATCH_ROWS, groups, needed_columns(schema, config), use_threads=False)
         yield from records_in(batches, reader, config, rows_before)
