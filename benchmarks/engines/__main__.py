@@ -1,11 +1,8 @@
 """Runs the parts that have no result yet, and prints each one's table."""
 
-import argparse
-from pathlib import Path
-
 from benchmarks.engines import drafting, exported, llama, slow_drive
 from benchmarks.engines.setup import Setup
-from benchmarks.parts import print_table, rows_of
+from benchmarks.parts import parser_for, print_table, rows_of
 
 PARTS = {
     "step": llama.step,
@@ -17,10 +14,7 @@ PARTS = {
     "slow-drive": slow_drive.run,
 }
 
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("data", type=Path, help="holds arxiv/, wikipedia/ and benchmarks/")
-parser.add_argument("--out", type=Path, default=Path("out/recall"), help="remove a part's file here to run it again")
-parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
+parser = parser_for(PARTS, "out/recall")
 parser.add_argument("--split", choices=("dev", "test"), default="test")
 arguments = parser.parse_args()
 setup = Setup(arguments.data, arguments.out, arguments.split, "float32")

@@ -1,9 +1,6 @@
 """Runs the parts that have no result yet, and prints all results as one table."""
 
-import argparse
-from pathlib import Path
-
-from benchmarks.parts import print_table, rows_of
+from benchmarks.parts import parser_for, print_table, rows_of
 from benchmarks.quality import claims, generation, lora, perplexity, tasks
 from benchmarks.quality.common import Setup
 
@@ -18,10 +15,7 @@ PARTS = {
     "claims": claims.run,
 }
 
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("data", type=Path, help="holds arxiv/, wikipedia/ and benchmarks/")
-parser.add_argument("--out", type=Path, default=Path("out/quality"), help="remove a part's file here to run it again")
-parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
+parser = parser_for(PARTS, "out/quality")
 arguments = parser.parse_args()
 rows = [["", "Without", "With", "Change, and its 95% interval"]]
 for name in arguments.only:

@@ -240,7 +240,7 @@ def test_a_question_is_searched_for_once_and_its_answer_does_not_run_on(table, t
     monkeypatch.setattr(method, "answer_to", lambda *arguments: asked.append(1) or answer_to(*arguments))
     processor, tokens = own_processor(table), tokenizer(f"Q: {WHEN}\nA: 1874\n")["input_ids"]
     recall = processor._for_size(600).methods[-1]
-    processor._memories[600].methods[:] = [recall]
+    processor._by_size[600].methods[:] = [recall]
     for length in range(140):
         assert not processor(tokens + [50] * length, np.zeros(600, np.float32)).any()
     assert len(asked) == 1
