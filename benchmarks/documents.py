@@ -132,7 +132,7 @@ def main() -> None:
                     costs.append(fresh.submit(_cost, folder / f"0.{suffix}", path).result())
             growth = [f"{large / small:.1f}" for small, large in zip(*costs, strict=True)]
             rows.append([suffix, f"{ours:.2f} s", f"{theirs:.2f} s", f"{theirs / ours:.2f}", *growth])
-    heading = ["", "gramtable", "xberg alone", "Speed", "Time at ten times the size", "CalibratedTable"]
+    heading = ["", "gramtable", "xberg alone", "Speed", "Time at ten times the size", "Memory"]
     print_table(heading, *rows, ["All", *(f"{own:.2f} s" for own in sums), f"{sums[1] / sums[0]:.2f}", "", ""])
 
 

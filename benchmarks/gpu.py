@@ -31,7 +31,7 @@ _SIZES = "num_hidden_layers", "hidden_size", "intermediate_size", "num_attention
 _SHAPES = {
     "SmolLM2-135M": (30, 576, 1536, 9, 3),
     "SmolLM2-1.7B": (24, 2048, 8192, 32, 32),
-    "Llama-3-8B": (32, 4096, 14336, 32, 8),
+    "Llama-3-8B": (32, 4096, 14336, 32, 8),  # it takes 15 GB
 }
 _PASSAGE_TOKENS, _QUESTION_TOKENS = 220, 20
 _PROMPT_TOKENS, _NEW_TOKENS, _REPEATS = 24, 48, 7
@@ -82,6 +82,7 @@ def _row(name: str, models: list[Any], ids: torch.Tensor, cache: str | None) -> 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--compiled", action="store_true", help="also with a static cache, which is compiled")
+    parser.add_argument("--large", action="store_true", help="also the largest shape")
     arguments = parser.parse_args()
     if not torch.cuda.is_available():
         print("torch finds no GPU on this machine, so no step was timed.")
@@ -103,7 +104,8 @@ def main() -> None:
             rows += [_row("static, compiled", models, ids[:1], "static")] if arguments.compiled else []
     print(f"A step on {torch.cuda.get_device_name()}, in bfloat16\n{columns(rows)}")
     heading = "shape", "reading ms", "from its state ms", "reading, and rounding as a state ms"
-    print(f"\nThe first token\n{columns([heading, *map(_first_token, _SHAPES)])}")
+    shapes = list(_SHAPES)[: None if arguments.large else -1]
+    print(f"\nThe first token\n{columns([heading, *map(_first_token, shapes)])}")
 
 
 if __name__ == "__main__":

@@ -107,7 +107,7 @@ def test_a_worker_opens_the_table_once(load, passages):
     from gramtable.engines.vllm import processor
 
     load(settings := {"gramtable": {"table": str(passages), "dram": "3MB"}})
-    with overridden(processor, Table=None):
+    with overridden(processor, PhraseReader=None):
         assert load(settings)
 
 

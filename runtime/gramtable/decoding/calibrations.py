@@ -46,19 +46,20 @@ def calibration_named(name: str | None, reader: PhraseReader) -> Calibration | N
     if len(named := [found for found in calibrations if found.model in names]) == 1:
         return named[0]
     if named:
+        model = f"one of the {len(named)} sets of weights named '{name}'"
         remedy = f"For the full gain keep only its newest .calibration file in {reader.generation.folder}"
-        warn_uncalibrated(reader, f"one of the {len(named)} sets of weights named '{name}'", remedy)
     elif name:
-        warn_uncalibrated(reader, f"'{name}'", how_to_calibrate(reader, name))
+        model, remedy = f"'{name}'", how_to_calibrate(reader, name)
     else:
-        warn_uncalibrated(reader, "a model with no name", "For the full gain name yours as model=")
+        model, remedy = "a model with no name", "For the full gain name yours as model="
+    warn_uncalibrated(reader, model, remedy, stacklevel=5)
     return None
 
 
-def warn_uncalibrated(reader: PhraseReader, model: str, remedy: str) -> None:
+def warn_uncalibrated(reader: PhraseReader, model: str, remedy: str, stacklevel: int = 4) -> None:
     others = ", ".join(found.model for found in reader.generation.calibrations()) or "no model"
     problem = f"{reader.path} is not calibrated for {model} (but for: {others})"
-    warnings.warn(f"{problem}, so it uses cautious default gates and no vectors. {remedy}", stacklevel=4)
+    warnings.warn(f"{problem}, so it uses cautious default gates and no vectors. {remedy}", stacklevel=stacklevel)
 
 
 def how_to_calibrate(reader: PhraseReader, model: str) -> str:

@@ -49,7 +49,7 @@ class StateMemory(Injecting, Handle[Any]):
         check_count("k", k)
         if isinstance(reader := self.reader, StateReader):
             return self._nearest_in(reader, question, k)
-        (searcher := reader.searcher).prefetch = self._store().prefetch
+        (searcher := reader.searcher).prefetch = self._store.prefetch
         passages = searcher.search(checked_text(question), k, None, searcher.best_way[0]).passages
         return [self._chunk_of(passage, is_first=not place) for place, passage in enumerate(passages)]
 
@@ -57,9 +57,13 @@ class StateMemory(Injecting, Handle[Any]):
     def _prompter(self) -> Prompter:
         return Prompter(self.reader.tokenizer_json(), self._format)
 
+    @cached_property
     def _store(self) -> StateStore:
-        """Is not kept, because it would keep the caches of a table that is closed."""
         return StateStore(self.reader)
+
+    def close(self) -> None:
+        vars(self).pop("_store", None)  # it holds the caches
+        super().close()
 
     def _chunk_of(self, passage: Passage, is_first: bool) -> Chunk:
         text, prompter = self._prompter.text_of(passage), self._prompter
@@ -69,7 +73,7 @@ class StateMemory(Injecting, Handle[Any]):
         return Chunk(self.reader.passages.number_of(passage.id), text, tokens, passage.score, source)
 
     def _state_of(self, passage: Passage, tokens: tuple[int, ...]) -> State | Array | None:
-        if (record := self._store().record_of(passage)) is None or self._format.key_shape:
+        if (record := self._store.record_of(passage)) is None or self._format.key_shape:
             return record
         stored, state = split_tokens(record)
         return decode_state(state, self._format) if stored == tokens else None

@@ -25,7 +25,7 @@ class Closed(Exception):
 
 
 class Buffer(NamedTuple):
-    """CalibratedTable for some blocks, aligned for direct I/O."""
+    """Memory for some blocks, aligned for direct I/O."""
 
     blocks: Array
     data: memoryview
