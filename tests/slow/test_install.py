@@ -4,7 +4,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import openai
 import pytest
+
+from tests.support.serving import WHEN, listening, user
 
 pytestmark = pytest.mark.install
 ROOT = Path(__file__).parents[2]
@@ -17,7 +20,7 @@ def run(*command, cwd):
 
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_the_base_package_reads_and_the_build_extra_builds(
+def test_the_base_package_reads_and_the_extras_build_and_serve(
     origin, tmp_path, table_folder, table, corpus, model_folder, encoder_folder
 ):
     url = ROOT.as_uri().replace("file://", "git+file://localhost")  # an older pip needs a host
@@ -36,6 +39,11 @@ def test_the_base_package_reads_and_the_build_extra_builds(
     assert "1874" in run(command, "search", table_folder.with_name("passage-table"), "lighthouses", cwd=tmp_path)
 
     run(pip, "install", "torch==2.13.0", cwd=tmp_path)
-    run(pip, "install", f"gramtable[build] @ {url}", cwd=tmp_path)
+    run(pip, "install", f"gramtable[build,serve] @ {url}", cwd=tmp_path)
     settings = (f"--set=model={model_folder}", f"--set=embed.encoder={encoder_folder}", "--set=embed.max_vectors=100")
     assert "with it" in run(command, "build", "--input", corpus, "--out", "table", *settings, cwd=tmp_path)
+    serving = command, "serve", table_folder.with_name("passage-table"), "--model", model_folder
+    with listening(tmp_path / "serve.log", *serving) as port:
+        client = openai.OpenAI(base_url=f"http://127.0.0.1:{port}/v1", api_key="none")
+        reply = client.chat.completions.create(model="any", messages=[user(WHEN)], max_tokens=8)
+    assert reply.sources[0]["document"] == "skerrow"
