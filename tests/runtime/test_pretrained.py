@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 import transformers
@@ -54,3 +56,10 @@ def test_a_model_whose_tokenizer_is_unknown_is_refused_until_it_is_given(model, 
     with pytest.raises(gramtable.Error, match="Pass tokenizer="):
         gramtable.attach(model, table)
     gramtable.attach(model, table, tokenizer=tokenizer).detach()
+
+
+def test_models_that_threads_load_at_once_keep_their_tied_weights(mamba_folders):
+    with ThreadPoolExecutor(8) as pool:
+        models = list(pool.map(load_model, [str(mamba_folders["mamba"])] * 24))
+    models.append(load_model(str(mamba_folders["mamba"])))
+    assert all(model.lm_head.weight is model.backbone.embeddings.weight for model in models)

@@ -1,16 +1,21 @@
-"""Turns the failures of Hugging Face's loaders into one short error."""
+"""Calls Hugging Face's loaders one at a time, and turns their failures into one short error."""
 
+import threading
 from typing import Any, Literal
 
 from gramtable_schemas.errors import Error
 
 Dtype = Literal["auto", "float32", "bfloat16", "float16"]
 
+# transformers patches its classes while it loads. Two loads at once can leave every later model with untied weights.
+LOADING = threading.RLock()
+
 
 def load_pretrained(loader: Any, name: str, what: str, **options: Any) -> Any:
     """Calls a Hugging Face loader, whose failures come as many types and at great length."""
     try:
-        return loader(name, **options)
+        with LOADING:
+            return loader(name, **options)
     except Exception as error:
         reason = str(error).strip().split("\n")[0]
         raise Error(

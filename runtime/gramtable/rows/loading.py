@@ -14,7 +14,7 @@ from safetensors import safe_open
 from transformers.utils import cached_file
 
 from gramtable.pretrained.causal import cache_among
-from gramtable.pretrained.loading import load_pretrained
+from gramtable.pretrained.loading import LOADING, load_pretrained
 from gramtable.rows.embedding import TieredEmbedding
 from gramtable_schemas.checksums import checksum
 from gramtable_schemas.errors import Error
@@ -37,7 +37,7 @@ def load_with_tiered_embeddings(
     model_class = next(filter(None, named), None) or transformers.MODEL_FOR_CAUSAL_LM_MAPPING.get(type(config), None)
     if model_class is None:
         raise Error(f"transformers has no class for '{name}'. Build the model yourself, and assign a TieredEmbedding.")
-    with ExitStack() as opened:
+    with LOADING, ExitStack() as opened:
         embeddings = [opened.enter_context(TieredEmbedding(table, **budgets)) for table in tables]
         places: dict[str, TieredEmbedding] = {}
 
