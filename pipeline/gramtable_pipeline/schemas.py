@@ -65,7 +65,14 @@ EMBEDDED = _schema(slot=pa.int64(), id=pa.int64(), key=pa.binary(), row=pa.binar
 
 # `record` is encoded as the table stores it. A bucket of postings that has no key has no row.
 # `document` identifies all that a passage was cut from, and `text` all that its encoder read.
-PASSAGES = _schema(id=pa.int64(), length=pa.int64(), record=pa.binary(), document=pa.string(), place=pa.int64())
+PASSAGES = _schema(
+    id=pa.int64(),
+    length=pa.int64(),
+    record=pa.binary(),
+    document=pa.string(),
+    place=pa.int64(),  # among its document's passages
+    places=pa.int64(),  # how many those are
+)
 POSTINGS = _schema(id=pa.int64(), record=pa.binary())
 PASSAGE_VECTORS = _schema(id=pa.int64(), row=pa.binary(), text=pa.binary())
 

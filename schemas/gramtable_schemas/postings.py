@@ -1,5 +1,7 @@
 """Postings: for each term, the passages that hold it and how often. A record is a bucket of terms."""
 
+import struct
+from collections.abc import Iterable
 from itertools import pairwise
 from typing import NamedTuple, TypeVar
 
@@ -74,3 +76,21 @@ def encode_buckets(inverted: Postings, buckets: int, passages: int) -> tuple[Arr
         for a, b in pairwise([*firsts.tolist(), len(terms)])
     ]
     return numbers.astype(np.int64), Ragged.of_bytes(records)
+
+
+def decode_buckets(records: Iterable[bytes], passages: int) -> Postings:
+    """Undoes `encode_buckets`, but leaves the terms in the order of their lists."""
+
+    def listed(dense: bytes, count: int) -> bytes:
+        frequencies, postings = np.frombuffer(dense, FREQUENCY), np.empty(count, POSTING)
+        held = np.flatnonzero((frequencies > 0) | (count == passages))  # a passage's length may be 0
+        postings["passage"], postings["frequency"] = held, frequencies[held]
+        return postings.tobytes()
+
+    heads, lists = [], []
+    for record in records:
+        heads.append(record[SIZE_BYTES : (start := head_bytes(np.frombuffer(record, np.uint8)))])
+        for _, count in struct.iter_unpack("<QI", heads[-1]):
+            own = record[start : (start := start + list_bytes(count, passages))]
+            lists.append(listed(own, count) if is_dense(count, passages) else own)
+    return Postings(np.frombuffer(b"".join(heads), TERM), np.frombuffer(b"".join(lists), POSTING))

@@ -10,13 +10,18 @@ import pyarrow.parquet as pq
 import pytest
 
 import gramtable
+from gramtable.retrieval.inverting import Inverter, merge, renumber
 from gramtable.retrieval.vectors import PassageVectors
 from gramtable.storage.generation import read_manifest
 from gramtable_pipeline.builds import runner, watching
 from gramtable_pipeline.config import load_config
+from gramtable_pipeline.stages import passages, postings
 from gramtable_pipeline.writing.inheriting import baseline_for
 from gramtable_pipeline.writing.work import Output, Work
 from gramtable_schemas.manifest import Manifest
+from gramtable_schemas.passages import Origin, PassageRecord
+from gramtable_schemas.postings import decode_buckets, encode_buckets
+from gramtable_schemas.words import Analyzer
 from tests.support.files import flip_bit, table_contents, write_jsonl
 
 SEARCH = ("recall.enabled=true", "mine.max_order=2")
@@ -126,12 +131,57 @@ def test_only_changed_files_are_read_and_only_new_texts_are_embedded(build, text
     stopped_at("select", build, pages, table, *SEARCH, "recall.vectors=true")
     assert (sources_with(table, "basalt"), sources_with(table, "granite")) == (["paper.tex"], [])
     with gramtable.open(table) as opened:
-        passages = opened.reader.passages
-        records, vectors = (
-            read(np.arange(passages.count)) for read in (passages.records, PassageVectors(passages).rows)
-        )
+        reader = opened.reader.passages
+        records, vectors = (read(np.arange(reader.count)) for read in (reader.records, PassageVectors(reader).rows))
     assert {own.origin.source for own in records if "forged" in own.origin.document} == {"2.md", "3.md", "4.md", "5.md"}
     assert {own.origin.source for own, row in zip(records, vectors, strict=True) if row.any()} == {"0.md", "paper.tex"}
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_stored_postings_that_are_renumbered_and_merged_with_the_new_are_those_from_scratch(seed):
+    choose, spellings = random.Random(seed), [f" w{chr(97 + n // 26)}{chr(97 + n % 26)}".encode() for n in range(200)]
+    inverter, buckets = Inverter(Analyzer(["en"]), spellings), choose.randint(1, 9)
+
+    def passage(key):
+        tokens = choose.choices(range(200), [1 / rank for rank in range(1, 201)], k=choose.choice([0, 3, 40]))
+        return PassageRecord(np.array(tokens, int), np.zeros(1), Origin("a", "b", ""), key << 56)
+
+    def run_of(records, numbers):
+        return inverter.run_of([records[number] for number in numbers], np.array(numbers, np.int64))
+
+    everyone = [(passage(key), choose.choice(["old", "new", *["both"] * (seed % 8)])) for key in range(1, 60)]
+    old, new = ([pair for pair in everyone if pair[1] != other] for other in ("new", "old"))
+    removed, added = ([n for n, (_, where) in enumerate(own) if where != "both"] for own in (old, new))
+    old, new = ([record for record, _ in own] for own in (old, new))
+    stored = encode_buckets(run_of(old, range(len(old))), buckets, len(old))[1].to_bytes()
+    kept = renumber(decode_buckets(stored, len(old)), np.array(removed, int), np.array(added, int))
+    assert merge([kept, run_of(new, added)]).to_bytes() == run_of(new, range(len(new))).to_bytes()
+
+
+@pytest.mark.long
+def test_only_new_documents_are_cut_and_indexed_unless_they_are_many(build, texts, tmp_path, no_scorer, monkeypatch):
+    pages, table = write_pages(tmp_path / "in", [*texts[:6], "The zorblat limit is 17."]), tmp_path / "table"
+    build(pages, table, *SEARCH)
+    old, new = (Analyzer(["en"]).key(word).to_bytes(8, "little") for word in ("zorblat", "florp"))
+    forge(table, "postings", "record", lambda record: record.replace(old, new))
+    (pages / "0.md").write_text("The glorp limit is 19.")
+    build(pages, table, *SEARCH)
+    assert [sources_with(table, word) for word in ("zorblat", "florp", "glorp")] == [[], ["6.md"], ["0.md"]]
+
+    for stage in (passages, postings):
+        monkeypatch.setattr(stage, "MOST_CHANGES", 1)
+    write_pages(pages / "more", texts[6:9])
+    assert table_contents(build(pages, table, *SEARCH)) == table_contents(build(pages, tmp_path / "new", *SEARCH))
+
+
+@pytest.mark.long
+def test_an_update_that_empties_the_corpus_leaves_the_table(build, tmp_path, no_scorer):
+    pages, table = write_pages(tmp_path / "in", ["The zorblat limit is 17. " * 3]), tmp_path / "table"
+    build(pages, table, *SEARCH)
+    (pages / "0.md").write_text("AKIAIOSFODNN7EXAMPL3")
+    with pytest.raises(gramtable.Error, match="is empty"):
+        build(pages, table, *SEARCH)
+    assert sources_with(table, "zorblat") == ["0.md"]
 
 
 @pytest.mark.long

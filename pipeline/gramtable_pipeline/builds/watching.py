@@ -46,30 +46,32 @@ def watch(config: Config, last_stage: str | None, show: Callable[[Summary], obje
         if "publish" in done and _listing(config) != built:
             raise _Superseded
 
-    has_built = is_warm = False
+    has_built, is_warm, latest = False, False, _listing(config)
     while True:
-        built = _listing(config)
+        built = latest
         try:
             if summary := run_build(config, last_stage, before_stage=before_stage):
                 show(summary)
             has_built = True
         except (Error, OSError, _Superseded) as error:
-            if isinstance(error, _Superseded) or _listing(config) != built:
+            if (latest := _listing(config)) != built or isinstance(error, _Superseded):
                 progress.log("The input has changed again.")
                 continue
             if not has_built:
                 raise
             progress.log(f"gramtable: error: {error}")
-        if _listing(config) == built:
+        if (latest := _listing(config)) == built:
             _stand_by(config, is_warm)
             is_warm = True
             progress.log("Watching the input for changes. Ctrl-C stops.")
-            _wait_for_change(config, built)
+            latest = _next_listing(config, built)
 
 
-def _wait_for_change(config: Config, built: object) -> None:
-    while (started := time.perf_counter()) and _listing(config) == built:
+def _next_listing(config: Config, built: object) -> object:
+    """Waits until the listing has changed."""
+    while (started := time.perf_counter()) and (listing := _listing(config)) == built:
         time.sleep(max(_LEAST_PAUSE, _PAUSE_PER_LISTING * (time.perf_counter() - started)))
+    return listing
 
 
 def _listing(config: Config) -> object:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 from py4j.protocol import Py4JError
-from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import to_arrow_schema
 
@@ -158,10 +158,24 @@ def number_rows(frame: DataFrame, name: str, partitions: int, *order: Column) ->
     if partitions == 1:
         return ordered
     ordered, partition = cached(ordered), F.shiftright(name, _ROW_BITS).cast("int")
-    sizes = {row[0]: row[1] for row in ordered.groupBy(partition).count().collect()}
-    firsts = accumulate((sizes.get(index, 0) for index in range(partitions)), initial=0)
-    first = F.array(*(F.lit(value).cast("long") for value in firsts))[partition]
+    first = _sum_before(ordered, partition, partitions, F.lit(1))
     return ordered.withColumn(name, first + F.col(name).bitwiseAND((1 << _ROW_BITS) - 1))
+
+
+def number_runs(frame: DataFrame, name: str, size: Column, partitions: int, *order: Column) -> DataFrame:
+    """Does what `number_rows` does, for rows that each stand for `size` numbers. A row gets the first of them."""
+    ranged, partition = frame.repartitionByRange(partitions, *order), F.col(name)
+    ranged = cached(ranged.withColumn(name, F.spark_partition_id()))
+    within = F.sum(size).over(Window.partitionBy(name).orderBy(*order)) - size
+    return ranged.withColumn(name, within + _sum_before(ranged, partition, partitions, size))
+
+
+def _sum_before(frame: DataFrame, partition: Column, partitions: int, size: Column) -> Column:
+    """Adds up the sizes in the partitions before a row's own."""
+    sums = frame.groupBy(partition).agg(F.sum(size)).collect() if partitions > 1 else []
+    sizes = {row[0]: row[1] for row in sums}
+    firsts = accumulate((sizes.get(index, 0) for index in range(partitions)), initial=0)
+    return F.array(*(F.lit(value).cast("long") for value in firsts))[partition]
 
 
 def write_shards(

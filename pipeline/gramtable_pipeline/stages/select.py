@@ -33,7 +33,8 @@ _HITS = pa.schema([("shingle", pa.int64())])
 
 def _select(context: Context) -> DataFrame:
     tokens, sizing = context.counts("tokenize")["tokens"], context.sizing
-    documents, role = tokenized_documents(context), F.lit("counted")
+    check_not_empty(tokens)
+    documents, role = where(context.read("tokenize"), _has_tokens), F.lit("counted")
     if last := _last_held_out(context):
 
         def is_held_out(rows: pa.RecordBatch) -> pa.Array:
@@ -47,11 +48,9 @@ def _select(context: Context) -> DataFrame:
     return distinct.withColumn("role", role)
 
 
-def tokenized_documents(context: Context) -> DataFrame:
-    """Reads the documents that have any tokens, duplicates too, for a stage that has tokenize among its inputs."""
-    if context.counts("tokenize")["tokens"] == 0:
+def check_not_empty(tokens: int) -> None:
+    if tokens == 0:
         raise Error("The corpus is empty: the input has no document with any text. Check the files given to --input.")
-    return where(context.read("tokenize"), _has_tokens)
 
 
 def _has_tokens(rows: pa.RecordBatch) -> pa.Array:

@@ -62,6 +62,16 @@ def merge(runs: Sequence[Postings]) -> Postings:
     return Postings(_terms(keys, np.bincount(places, terms["count"])), postings[order].view(POSTING))
 
 
+def renumber(run: Postings, removed: Array, added: Array) -> Postings:
+    """Drops the `removed` numbers, and makes room for the `added` ones, which are of the new numbering. Both ascend."""
+    is_kept = ~np.isin(run.postings["passage"], removed)
+    postings = run.postings.view(f"V{POSTING.itemsize}")[is_kept].view(POSTING)
+    ranks = postings["passage"] - removed.searchsorted(postings["passage"])
+    postings["passage"] = ranks + (added - np.arange(len(added))).searchsorted(ranks, "right")
+    counts = np.diff(offsets_of(is_kept)[offsets_of(run.terms["count"])])
+    return Postings(_terms(run.terms["key"], counts)[counts > 0], postings)
+
+
 def _terms(keys: Array, counts: Array) -> Array:
     terms = np.empty(len(keys), TERM)
     terms["key"], terms["count"] = keys, counts
