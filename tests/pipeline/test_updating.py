@@ -164,6 +164,7 @@ def test_only_new_documents_are_cut_and_indexed_unless_they_are_many(build, text
     build(pages, table, *SEARCH)
     old, new = (Analyzer(["en"]).key(word).to_bytes(8, "little") for word in ("zorblat", "florp"))
     forge(table, "postings", "record", lambda record: record.replace(old, new))
+    build(write_pages(tmp_path / "other", texts[9:12]), tmp_path / "sharing", *SEARCH, f"work={table}.work")
     (pages / "0.md").write_text("The glorp limit is 19.")
     build(pages, table, *SEARCH)
     assert [sources_with(table, word) for word in ("zorblat", "florp", "glorp")] == [[], ["6.md"], ["0.md"]]
@@ -172,6 +173,14 @@ def test_only_new_documents_are_cut_and_indexed_unless_they_are_many(build, text
         monkeypatch.setattr(stage, "MOST_CHANGES", 1)
     write_pages(pages / "more", texts[6:9])
     assert table_contents(build(pages, table, *SEARCH)) == table_contents(build(pages, tmp_path / "new", *SEARCH))
+
+
+@pytest.mark.long
+def test_more_documents_than_spark_samples_are_numbered_alike_in_any_partitions(build, tmp_path, no_scorer):
+    texts = [f"# Part {n}\n\nThe limit is {n}.\n\n" * (1 + n % 3) for n in range(4000)]
+    corpus = write_jsonl(tmp_path / "corpus.jsonl", texts)
+    tables = (build(corpus, tmp_path / f"table-{count}", *SEARCH, f"partitions={count}") for count in (1, 3))
+    assert table_contents(next(tables)) == table_contents(next(tables))
 
 
 @pytest.mark.long

@@ -45,7 +45,7 @@ def _run(context: Context) -> DataFrame:
     build, ingested = context.build, context.counts("ingest")
     partitions = context.sizing.partitions(ingested["bytes"], _BYTES_PER_TASK)
     origins = origins_of(context, "file", "title", "lead", "page")
-    key = F.md5(F.to_json(F.struct("*", F.lit(context.cache_key))))
+    key = F.md5(F.to_json(F.struct("*", F.lit(context.cache_key)), {"ignoreNullFields": "true"}))
     new = origins = cached(origins.withColumn("document", key).dropDuplicates(["document"]))
     texts, earlier = context.read("ingest", "hash", "text"), context.earlier[:1]
     known = cached(first_passages(build, earlier).select("document", "places"))

@@ -219,7 +219,7 @@ class Context:
 
     @property
     def earlier(self) -> list[Output]:
-        """This stage's outputs in the work folder that have the same cache key, the newest first."""
+        """This stage's outputs in the work folder that have the same cache key, the likeliest to help first."""
         return self.build.work.cached(self.stage.name, self.cache_key)
 
     def cached(self, *columns: str) -> DataFrame | None:

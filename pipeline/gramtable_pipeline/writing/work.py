@@ -68,6 +68,8 @@ class Work:
         self._notes = folder / f"table-{checksum(os.fsencode(str(table)))}.json"
         self._used, self._named = set[str](), set[str]()
         folder.mkdir(parents=True, exist_ok=True)
+        notes = _read(self._notes)
+        self._used_before = {*notes.get("published", ()), *notes.get("latest", ())}
 
     def claim(self) -> AbstractContextManager[object]:
         return locked(
@@ -112,11 +114,12 @@ class Work:
         return replace(output, counts=counts, sizes=sizes)
 
     def cached(self, stage: str, cache_key: str) -> list[Output]:
-        """Lists a stage's finished outputs that have this cache key, the newest first."""
+        """Lists a stage's finished outputs that have this cache key: this table's first, and the newest first."""
         marks = list[Location](listed(self.folder).glob(f"{stage}-*/{_DONE}"))
         marks.sort(key=lambda mark: -mark.stat().st_mtime_ns)
         names = (mark.parent.name for mark in marks if _read(mark).get("cache_key") == cache_key)
-        return [output for name in names if (output := self.finished(stage, name.removeprefix(f"{stage}-")))]
+        outputs = (output for name in names if (output := self.finished(stage, name.removeprefix(f"{stage}-"))))
+        return sorted(outputs, key=lambda output: output.fingerprint not in self._used_before)
 
     def unneeded(self, everything: bool) -> list[Location]:
         """Lists what no table's published or latest build has used. With `everything`, this table needs nothing."""
