@@ -17,6 +17,7 @@ from gramtable.engines.local import LocalWriter
 from gramtable.engines.transformers.model import TransformersModel
 from gramtable.engines.writer import CHAT
 from gramtable.phrases.reader import PhraseReader
+from gramtable.pretrained.models import load_model
 from gramtable.server.assistant import Assistant
 from gramtable.server.live import LiveTable
 from gramtable.states.attention import PrefixCache, record_after
@@ -88,7 +89,7 @@ def test_added_states_keep_to_their_budget_and_the_least_used_go(folder, model):
 
 def test_damage_a_full_disk_and_two_servers_change_no_answer(folder, model_folder, monkeypatch):
     def served(budget=1 << 20):
-        return replies(folder, AutoModelForCausalLM.from_pretrained(model_folder), BOATS, budget)
+        return replies(folder, load_model(str(model_folder), "cpu"), BOATS, budget)
 
     def no_space(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
