@@ -9,7 +9,7 @@ OLDER_SPARKS := $(VENV)/sparks/3.5 $(VENV)/sparks/4.0
 MASTER ?= local[*]
 SPARK_CONF ?= conf/spark-local.conf
 
-.PHONY: setup demo wikipedia arxiv test pins long-test release-test install-test cluster-test spark-versions-test fault-test engines-test vllm-test lowest-versions-test gpu-test py-files lint format \
+.PHONY: setup demo wikipedia arxiv test pins long-test release-test slowest-test install-test cluster-test spark-versions-test fault-test engines-test vllm-test lowest-versions-test gpu-test py-files lint format \
 	bench-build bench-bucket bench-wikitext bench-documents bench-entities bench-entity-cost bench-serve bench-quality bench-search bench-answers bench-recall bench-engines bench-rows bench-states bench-neighbors bench-footprint constraints
 
 setup: $(READY)
@@ -65,8 +65,11 @@ pins: $(READY)
 long-test: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/pytest -m long -n 2 --dist loadfile
 
-# What .ci/run leaves out for its time: two fresh installs, a compile of llama.cpp, a cluster and an S3 server.
-release-test: engines-test install-test cluster-test
+# What .ci/run leaves out for its time: the slowest builds, two fresh installs, a compile of llama.cpp, a cluster and an S3 server.
+release-test: slowest-test engines-test install-test cluster-test
+
+slowest-test: $(READY)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m slowest -n 2 --dist loadfile
 
 install-test: $(READY)
 	$(BIN)/pytest -m install

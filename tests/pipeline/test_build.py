@@ -30,7 +30,7 @@ def test_real_text_equals_a_naive_count_and_partitions_change_no_byte(build, tex
 
 
 @pytest.mark.parametrize("partitions", [1, 7])
-@pytest.mark.long
+@pytest.mark.slowest
 def test_a_large_vocabulary_and_a_token_that_is_half_the_corpus(build, tmp_path, partitions):
     name, choose = "FacebookAI/xlm-roberta-base", random.Random(partitions)
     tokenizer = AutoTokenizer.from_pretrained(name)

@@ -62,7 +62,7 @@ def test_each_stage_but_the_miners_has_a_job():
     assert not {path.stem for path in JOBS.glob("*.py")} & sys.stdlib_module_names
 
 
-@pytest.mark.long
+@pytest.mark.slowest
 def test_spark_submit_runs_some_stages_and_the_command_does_the_rest(texts, tokenizer, model_folder, tmp_path):
     write_jsonl(tmp_path / "corpus.jsonl", texts[:15])
     arguments = [

@@ -73,7 +73,7 @@ def test_each_config_loads(path):
     assert load_config(path).out == f"out/{path.stem}"
 
 
-@pytest.mark.long
+@pytest.mark.slowest
 def test_the_papers_shape_with_stand_in_models(spark, texts, tokenizer, tmp_path):
     model, encoder = "FacebookAI/xlm-roberta-base", tiny.save(tmp_path / "encoder", tiny.encoder(1024), tokenizer)
     corpus = write_jsonl(tmp_path / "corpus.jsonl", texts[:15])

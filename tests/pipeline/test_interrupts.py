@@ -4,11 +4,14 @@ import subprocess
 import sys
 from contextlib import suppress
 
+import pytest
+
 from tests.support import waiting_build
 from tests.support.jvm import QUICK_JVM
 from tests.support.waiting import wait_for
 
 
+@pytest.mark.slowest
 def test_ctrl_c_in_a_spark_stage_prints_one_line(corpus, model_folder, tmp_path):
     arguments = (tmp_path, f"--input={corpus}", f"--out={tmp_path / 'table'}", f"--set=model={model_folder}")
     build = subprocess.Popen(

@@ -28,7 +28,7 @@ print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 """
 
 
-@pytest.mark.long
+@pytest.mark.slowest
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.parametrize("unit", ["a", "これはいいです。"], ids=["letter", "japanese"])
 def test_a_record_with_no_spaces_is_tokenized_mined_and_cut_within_a_workers_memory(unit, tmp_path):

@@ -265,7 +265,7 @@ def test_the_settings_take_what_people_type():
             load_config(None, [wrong])
 
 
-@pytest.mark.long
+@pytest.mark.slowest
 def test_auto_embeds_only_a_small_corpus_and_reranking_needs_no_vectors(
     cli, build, sources, folder, reranker_folder, tmp_path, monkeypatch
 ):

@@ -195,6 +195,7 @@ def test_a_new_process_loads_the_kernels_from_disk_and_needs_no_torch():
     assert share_loaded_from_the_cache(Path(gramtable.__file__).parent, os.environ) == 1
 
 
+@pytest.mark.slowest
 def test_with_nowhere_to_write_the_kernels_are_compiled_before_the_first_token(tmp_path):
     """Files stand where the caches' folders would be, because permissions don't stop root. Bounds checks are off."""
     ignored = shutil.ignore_patterns("__pycache__")

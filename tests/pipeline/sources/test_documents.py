@@ -159,7 +159,7 @@ def test_a_file_that_crashes_the_converter_costs_only_itself(saved_as):
     assert records_of(folder) == [UNCONVERTED, Document("b.html", "A mill", PAGE_TEXT)]
 
 
-@pytest.mark.long
+@pytest.mark.slowest
 def test_a_file_that_takes_too_long_costs_only_itself(cli, saved_as):
     printed = cli(
         "preview", saved_as({"a.html": "<a " + " ".join(map("a{:x}".format, range(150_000))) + ">", "b.html": PAGE})
