@@ -68,8 +68,7 @@ class Work:
         self._notes = folder / f"table-{checksum(os.fsencode(str(table)))}.json"
         self._used, self._named = set[str](), set[str]()
         folder.mkdir(parents=True, exist_ok=True)
-        notes = _read(self._notes)
-        self._used_before = {*notes.get("published", ()), *notes.get("latest", ())}
+        self._used_before = _used_in(_read(self._notes))
 
     def claim(self) -> AbstractContextManager[object]:
         return locked(
@@ -134,7 +133,7 @@ class Work:
             if everything and path == self._notes:
                 stale.append(path)
             elif path == self._notes or located(notes.get("table", "")).exists() or "published" not in notes:
-                needed.update(notes.get("published", ()), notes.get("latest", ()))
+                needed |= _used_in(notes)
         names = {*self._names(), *_UNLISTED_NAMES}
         outputs = ((path, _OUTPUT.fullmatch(path.name)) for path in sorted(list[Location](folder.iterdir()), key=str))
         return [path for path, found in outputs if found and found[1] in names and found[2] not in needed] + stale
@@ -167,6 +166,11 @@ def checksums(paths: Iterable[Path]) -> list[str]:
 
 def sizes_in(folder: Location) -> dict[str, int]:
     return {path.name: path.stat().st_size for path in folder.glob("[!._]*")}
+
+
+def _used_in(notes: dict[str, Any]) -> set[str]:
+    """Returns the fingerprints that a table's published or latest build has used."""
+    return {*notes.get("published", ()), *notes.get("latest", ())}
 
 
 def _read(path: Location) -> dict[str, Any]:
